@@ -1,0 +1,43 @@
+"""zicato improves an LLM agent overnight, and promotes only what is really better."""
+
+from typing import TYPE_CHECKING, Any
+
+from zicato.drift import DriftKind, DriftSeverity
+from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError
+from zicato.plugins import JudgeContext, JudgeVerdict, Proposal, ProposalRequest, RunResult
+from zicato.session import Session, tool
+
+if TYPE_CHECKING:
+    from zicato.api import EvolveResult, Measurement, evolve, evolve_async, run, run_async
+
+__all__ = [
+    "DriftKind",
+    "DriftSeverity",
+    "EvolveResult",
+    "InvalidInput",
+    "JudgeContext",
+    "JudgeVerdict",
+    "Measurement",
+    "Proposal",
+    "ProposalRequest",
+    "RunResult",
+    "Session",
+    "TryLater",
+    "Unavailable",
+    "ZicatoError",
+    "evolve",
+    "evolve_async",
+    "run",
+    "run_async",
+    "tool",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Every run imports this package, so the engine loads only when it is asked for.
+        if name not in __all__:
+            raise AttributeError(f"module 'zicato' has no attribute {name!r}")
+        from zicato import api
+
+        return getattr(api, name)

@@ -1,0 +1,148 @@
+"""`zicato.toml`."""
+
+import posixpath
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from zicato.contract.schema import Amount, Count, Positive, Spec, UserModel, check_spec, validate
+from zicato.errors import InvalidInput, nearest
+from zicato.files import read_text
+from zicato.models.calls import ModelSpec, Price
+
+BUILT_IN_PROPOSERS = ("rewrite", "examples")
+DEFAULT_USD = 10.0
+
+
+def _inside_project(path: str) -> str:
+    clean = posixpath.normpath(path.replace("\\", "/"))
+    if clean.startswith("/") or clean.split("/")[0] == "..":
+        raise ValueError(f"{path!r} must be a path inside the project, relative to its root")
+    return clean
+
+
+ProjectPath = Annotated[str, AfterValidator(_inside_project)]
+Command = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class HarnessSettings(UserModel):
+    entrypoint: Spec | None = None
+    command: Command | None = None
+    protocol: Literal["text", "jsonl", "claude"] = "text"
+    prompt: ProjectPath | None = None
+    source: tuple[ProjectPath, ...] = ()
+    mutable: tuple[ProjectPath, ...] = ()
+    examples: tuple[ProjectPath, ...] = ()
+    preload: tuple[str, ...] = ()
+    setup: Command | None = None
+    teardown: Command | None = None
+    concurrency: Annotated[Count, Field(le=1024)] | None = None
+    start: Literal["auto", "fork", "spawn"] = "auto"
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if sum(way is not None for way in (self.entrypoint, self.command, self.prompt)) != 1:
+            raise ValueError("give exactly one of entrypoint, command and prompt")
+        if self.protocol != "text" and not self.command:
+            raise ValueError("protocol applies only to a command; remove it")
+        return self
+
+    @property
+    def slots(self) -> int:
+        return self.concurrency or (1 if self.setup else 8)
+
+
+class Prices(UserModel):
+    input: Amount
+    output: Amount
+
+
+class ModelSettings(UserModel):
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    usd_per_million: Prices | None = None
+    max_tokens: Count | None = None
+    timeout_seconds: Positive = 300.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @field_validator("model")
+    @classmethod
+    def _known_provider(cls, model: str) -> str:
+        provider, slash, name = model.partition("/")
+        if name and provider in ("anthropic", "openai"):
+            return model
+        if not slash and ":" in model:
+            return check_spec(model)
+        raise ValueError(f"write {model!r} as anthropic/MODEL, openai/MODEL or module:callable")
+
+    def spec(self) -> ModelSpec:
+        price = Price(**self.usd_per_million.model_dump()) if self.usd_per_million else None
+        return ModelSpec(**self.model_dump(exclude={"usd_per_million"}), price=price)
+
+
+class Models(UserModel):
+    harness: ModelSettings | None = None
+    auxiliary: ModelSettings | None = None
+    proposer: ModelSettings | None = None
+
+    def specs(self) -> dict[str, ModelSpec]:
+        roles = dict(self) | {"proposer": self.proposer or self.auxiliary}
+        return {role: model.spec() for role, model in roles.items() if model}
+
+
+def _proposer(name: str) -> str:
+    if name in BUILT_IN_PROPOSERS:
+        return name
+    if ":" not in name:
+        hint = nearest(name, BUILT_IN_PROPOSERS)
+        raise ValueError(f"{name!r} is not rewrite, examples or module:callable{hint}")
+    return check_spec(name)
+
+
+class ProposerSettings(UserModel):
+    use: tuple[Annotated[str, AfterValidator(_proposer)], ...] | None = None
+
+
+class BudgetSettings(UserModel):
+    runs: Count | None = None
+    usd: Positive | None = None
+    proposals: Annotated[int, Field(ge=0, strict=True)] | None = None
+    wall_clock_seconds: Positive | None = None
+    outage_seconds: Positive = 120.0
+
+
+class Settings(UserModel):
+    harness: HarnessSettings
+    models: Models = Field(default_factory=Models)
+    proposer: ProposerSettings = Field(default_factory=ProposerSettings)
+    budget: BudgetSettings = Field(default_factory=BudgetSettings)
+
+    def overridden(self, **sections: dict[str, Any]) -> "Settings":
+        """With the values given on the command line; None leaves a value as it is."""
+        fields = self.model_dump()
+        for section, values in sections.items():
+            fields[section] |= {key: value for key, value in values.items() if value is not None}
+        return validate(Settings, fields, "options")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidInput(f"{path.name}: not valid TOML: {error}") from None
+
+
+def read_settings(root: Path) -> Settings:
+    path = root / "zicato.toml"
+    if not path.exists():
+        raise InvalidInput(
+            f"no zicato.toml in {root}; run `zicato init`, or point --workspace at PROJECT/.zicato"
+        )
+    return validate(Settings, read_toml(path), path.name)

@@ -1,0 +1,53 @@
+"""The vocabulary of drift: ways in which a run goes wrong, whatever its outcome."""
+
+from enum import StrEnum, auto
+
+
+class DriftSeverity(StrEnum):
+    INFO = auto()
+    WARNING = auto()
+    CRITICAL = auto()
+
+
+class DriftKind(StrEnum):
+    AGENT_REFUSAL = auto()
+    AGENT_TRANSFER = auto()
+    AMBIGUOUS_INTENT = auto()
+    BLOCKED = auto()
+    CAPABILITY_MISMATCH = auto()
+    CONFABULATION_RISK = auto()
+    CONTEXT_PRESSURE = auto()
+    CUSTOM = auto()
+    GOAL_DRIFT = auto()
+    GOAL_UNREACHABLE = auto()
+    HALLUCINATION_SUSPECTED = auto()
+    HUMAN_INTERVENTION_REQUIRED = auto()
+    INTENT_DIVERGENCE = auto()
+    JUSTIFIED_DEVIATION = auto()
+    LLM_CALL_TIMEOUT = auto()
+    LOOPING_REASONING = auto()
+    LOOPING_TOOL_CALL = auto()
+    MODEL_REFUSAL = auto()
+    NEW_WORK_DISCOVERED = auto()
+    OFF_TOPIC = auto()
+    PLAN_DIVERGENCE = auto()
+    REASONING_CLUSTER_TIGHTENING = auto()
+    REFINE_VALIDATION_FAILED = auto()
+    REPEATED_FAILURE = auto()
+    RESOURCE_EXHAUSTED = auto()
+    RUNAWAY_DELEGATION = auto()
+    SAFETY_CONCERN = auto()
+    SCHEMA_VIOLATION = auto()
+    SELF_REPORTED_STUCK = auto()
+    STOPPED_EARLY = auto()
+    TASK_FAILED_FATAL = auto()
+    TASK_FAILED_RECOVERABLE = auto()
+    TASK_TIMEOUT = auto()
+    TOO_MANY_STEPS = auto()
+    TOOL_ERROR = auto()
+    UNCERTAIN_PROGRESS = auto()
+    UNEXPECTED_OUTPUT = auto()
+    USER_CANCEL = auto()
+    USER_PAUSE = auto()
+    USER_STEER = auto()
+    WRONG_AGENT = auto()

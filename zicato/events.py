@@ -1,0 +1,144 @@
+"""A run's ledger. Grading reads nothing else, so a recorded run grades like a live one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+Role = Literal["agent", "judge", "emulator", "proposer"]
+Outcome = Literal["completed", "timeout", "crashed", "unavailable"]
+
+
+@dataclass(kw_only=True)
+class Event:
+    kind: str
+    ts_ms: int = 0  # stamped, strictly rising, as the event enters the ledger
+
+
+@dataclass(kw_only=True)
+class UserTurn(Event):
+    kind: str = "user_turn"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Reply(Event):
+    kind: str = "reply"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Reasoning(Event):
+    kind: str = "reasoning"
+    text: str
+
+
+@dataclass(kw_only=True)
+class ToolObserved(Event):
+    kind: str = "tool_observed"
+    tool_name: str
+    agent_name: str = ""
+    args_preview: str = ""
+    result_preview: str = ""
+    is_error: bool = False
+    error_message: str = ""
+    digest: str = ""  # of the whole arguments and result, which the previews may cut short
+    mismatch: bool = False  # no such tool, or arguments that its schema refuses
+
+
+@dataclass(kw_only=True)
+class Handoff(Event):
+    kind: str = "handoff"
+    agent_name: str
+
+
+@dataclass(kw_only=True)
+class Usage(Event):
+    kind: str = "usage"
+    role: Role = "agent"
+    model: str = ""
+    input_tokens: int = 0  # cached ones included
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    usd: float | None = None  # None: the price is unknown
+    stop: str = "end"  # end, length, refusal or invalid
+
+
+@dataclass(kw_only=True)
+class ProviderFailed(Event):
+    """A model request failed for a reason that is not the agent's."""
+
+    kind: str = "provider_failed"
+    detail: str
+    permanent: bool = False
+    retry_after: float = 0.0
+
+
+@dataclass(kw_only=True)
+class DriftReported(Event):
+    kind: str = "drift"
+    drift_kind: str
+    severity: str
+    detail: str = ""
+
+
+@dataclass(kw_only=True)
+class Violation(Event):
+    kind: str = "violation"
+    judge: str
+    severity: str
+    detail: str = ""
+
+
+@dataclass(kw_only=True)
+class Checked(Event):
+    """The result of the entry's expectation."""
+
+    kind: str = "checked"
+    passed: bool
+    score: float
+    detail: str = ""
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class GradingFailed(Event):
+    kind: str = "grading_failed"
+    detail: str
+
+
+@dataclass(kw_only=True)
+class Ended(Event):
+    """The harness is done."""
+
+    kind: str = "ended"
+    outcome: Outcome
+    reason: str = ""
+    traceback: str = ""
+    output: str = ""  # the end of what it printed
+    runtime_ms: int = 0
+
+
+_KINDS = {vars(cls)["kind"]: cls for cls in Event.__subclasses__()}
+E = TypeVar("E", bound=Event)
+
+
+def parse_event(fields: Mapping[str, Any]) -> Event:
+    return _KINDS[fields["kind"]](**fields)
+
+
+def only(cls: type[E], events: Iterable[Event]) -> list[E]:
+    return [event for event in events if isinstance(event, cls)]
+
+
+def last(cls: type[E], events: Iterable[Event]) -> E | None:
+    found = only(cls, events)
+    return found[-1] if found else None
+
+
+def conversation(events: Iterable[Event]) -> list[dict[str, str]]:
+    return [
+        {"role": "user" if isinstance(event, UserTurn) else "assistant", "content": event.text}
+        for event in events
+        if isinstance(event, UserTurn | Reply)
+    ]

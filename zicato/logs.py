@@ -1,0 +1,24 @@
+"""Log lines: on stderr, one to an event, with no secret and no control character."""
+
+import sys
+import time
+from collections.abc import MutableMapping
+from typing import Any
+
+import structlog
+
+from zicato.redact import redact
+from zicato.text import printable
+
+
+def ensure_logging() -> None:
+    """A program that has set structlog up itself keeps its own set-up."""
+    if not structlog.is_configured():
+        # A progress display swaps stderr, so it is looked up for each line.
+        structlog.configure([_render], logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
+
+
+def _render(logger: object, level: str, event: MutableMapping[str, Any]) -> str:
+    message = ("" if level == "info" else f"{level}: ") + str(event.pop("event"))
+    fields = [f"{key}={value}" for key, value in event.items()]
+    return printable(redact("  ".join([time.strftime("%H:%M:%S"), message, *fields])))

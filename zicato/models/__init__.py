@@ -1,0 +1,1 @@
+"""Model providers, and the one gateway through which they are called."""

@@ -1,0 +1,166 @@
+"""The one way to a model: it owns retries, rate limits and the count of what was spent."""
+
+import asyncio
+import contextlib
+import random
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import structlog
+from pydantic import BaseModel
+
+from zicato.errors import InvalidInput, Refused, TryLater, Unavailable
+from zicato.events import Event, ProviderFailed, Role
+from zicato.models.calls import Call, Completion, ModelSpec, Provider
+from zicato.models.failures import Failure, provider_failure
+from zicato.models.prices import price
+from zicato.models.providers import CallableProvider, open_provider
+from zicato.text import one_line
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+TRIES = 3
+MAX_IN_FLIGHT = 256
+
+log = structlog.get_logger()
+
+
+class BadReply(Exception):
+    """The model answered, but not usably."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Whom a call is for. `emit` gets its usage and failures; `waiting` is told of each wait."""
+
+    role: Role
+    emit: Callable[[Event], None]
+    waiting: Callable[[bool], None] = lambda waiting: None
+
+
+class Throttle:
+    """Halves the work in flight when a provider struggles, and wins it back as it recovers."""
+
+    def __init__(self, limit: int, patience: float) -> None:
+        self.ceiling, self.limit, self.patience = limit, float(limit), patience
+        self.active, self.streak = 0, 0
+        self.failing_since: float | None = None
+        self.resume_at = 0.0
+        self.changed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        while self.active >= int(self.limit) or time.monotonic() < self.resume_at:
+            if (pause := self.resume_at - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            else:
+                self.changed.clear()
+                await self.changed.wait()
+        self.active += 1
+        try:
+            yield
+        finally:
+            self.active -= 1
+            self.changed.set()
+
+    def succeeded(self) -> None:
+        self.streak, self.failing_since = 0, None
+        self.limit = min(self.ceiling, self.limit + 0.5)
+
+    def failed(self, failure: Failure) -> None:
+        """Raises once waiting is of no more use."""
+        if failure.permanent:
+            raise Refused(f"the provider refused the request: {failure.detail}")
+        now = time.monotonic()
+        self.failing_since = self.failing_since or now
+        if now + failure.retry_after - self.failing_since > self.patience:
+            raise TryLater(f"an outage has outlasted {self.patience:g} s: {failure.detail}")
+        if now >= self.resume_at:  # failures that come together count as one
+            self.limit = max(1.0, min(self.limit, self.active) / 2)
+            self.streak += 1
+            pause = min(0.02 * 3 ** min(self.streak, 7), self.patience / 4) * random.uniform(0.7, 1)
+            self.resume_at = now + pause
+            log.warning("backing off", reason=one_line(failure.detail, 160))
+        self.resume_at = max(self.resume_at, now + failure.retry_after)
+
+
+class Gateway:
+    """Models by name. Building it reports any missing key, before anything is spent."""
+
+    def __init__(self, specs: Mapping[str, ModelSpec], *, patience: float = 120.0) -> None:
+        self.specs = dict(specs)
+        self.providers: dict[str, Provider] = {n: open_provider(s) for n, s in specs.items()}
+        self.throttles = {name: Throttle(MAX_IN_FLIGHT, patience) for name in specs}
+        agent, helper = self.providers.get("harness"), self.providers.get("auxiliary")
+        if (
+            isinstance(agent, CallableProvider)
+            and isinstance(helper, CallableProvider)
+            and agent.function is helper.function
+        ):
+            raise InvalidInput(
+                "the harness and auxiliary models are the same callable object, so the agent and "
+                "its emulated user or judges could share state; give two distinct callables"
+            )
+
+    async def complete(self, name: str, call: Call, caller: Caller) -> Completion:
+        """Retries through an outage. Raises BadReply if the request itself is turned down."""
+        if name not in self.specs:
+            raise InvalidInput(f"zicato.toml: models.{name}: a model is needed here; set one")
+        spec, throttle = self.specs[name], self.throttles[name]
+        call = replace(call, model=call.model.removeprefix(spec.model.partition("/")[0] + "/"))
+        for _ in range(8 * TRIES):
+            caller.waiting(True)
+            async with throttle.turn():
+                caller.waiting(False)
+                try:
+                    async with asyncio.timeout(spec.timeout_seconds):
+                        completion = await self.providers[name].complete(call)
+                except Exception as error:
+                    stalled = isinstance(error, TimeoutError)
+                    failure = Failure("the model stalled") if stalled else provider_failure(error)
+                    if failure is None:
+                        raise BadReply(f"{type(error).__name__}: {error}") from error
+                    caller.emit(ProviderFailed(detail=failure.detail, permanent=failure.permanent))
+                    throttle.failed(failure)
+                    continue
+                throttle.succeeded()
+            usage = completion.usage
+            usage.role, usage.stop = caller.role, completion.stop
+            swapped = call.model and spec.name and spec.model.replace(spec.name, call.model)
+            usage.model = swapped or spec.model
+            usage.usd = price(usage, spec.price)
+            caller.emit(usage)
+            return completion
+        raise Unavailable(f"{spec.model} kept failing on one request")
+
+    async def ask(
+        self, name: str, call: Call, caller: Caller, read: Callable[[Completion], T]
+    ) -> T:
+        """Ask until `read` accepts a whole reply; it rejects one by raising ValueError."""
+        fault = ""
+        for _ in range(TRIES):
+            completion = await self.complete(name, call, caller)
+            if completion.stop == "length":
+                fault, call = "the reply was cut off", replace(call, max_tokens=2 * call.max_tokens)
+            elif completion.stop != "end":
+                fault = f"the model stopped with: {completion.stop}"
+            else:
+                try:
+                    return read(completion)
+                except ValueError as error:
+                    fault = f"the reply was garbled: {one_line(str(error), 200)}"
+        raise BadReply(f"{fault} ({TRIES} tries)")
+
+    async def close(self) -> None:
+        for provider in self.providers.values():
+            await provider.close()
+
+
+def parse_reply(model: type[M], text: str) -> M:
+    """Validate a JSON reply on our side, since a server may ignore the schema it was sent."""
+    fenced = re.search(r"^```(?:json)?\s*(\{.*\})\s*```\s*\Z", text.strip(), re.S | re.M)
+    return model.model_validate_json(fenced[1] if fenced else text)

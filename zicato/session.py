@@ -1,0 +1,174 @@
+"""What a harness sees of its run."""
+
+import functools
+import inspect
+import zlib
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar, cast, overload
+
+from zicato.drift import DriftKind, DriftSeverity
+from zicato.errors import Unavailable, nearest
+from zicato.events import DriftReported, Event, Reasoning, ToolObserved, Usage
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_FIELD = 100_000
+_FAILED = {"error", "errored", "fail", "failed", "failure"}
+
+# Set by whatever else is already recording the tool call in progress, so that it counts once.
+recorded_elsewhere: ContextVar[str] = ContextVar("recorded_elsewhere", default="")
+
+
+@dataclass(kw_only=True)
+class Session:
+    """One run. It shows nothing of how the run will be graded."""
+
+    current: ClassVar["Session | None"] = None  # a process holds one run
+
+    history: list[dict[str, str]] = field(default_factory=list)
+    context: Mapping[str, str] = field(default_factory=dict)
+    scratch: Path = Path()
+    seed: int = 0
+    emit: Callable[[Event], None] = field(default=lambda event: None, repr=False)
+    complete: Callable[[dict[str, Any]], dict[str, Any]] | None = field(default=None, repr=False)
+
+    async def call_llm(self, system: str, user: str, model: str = "") -> str:
+        import asyncio
+
+        return await asyncio.to_thread(self.call_llm_sync, system, user, model)
+
+    def call_llm_sync(self, system: str, user: str, model: str = "") -> str:
+        """Ask the harness model, through zicato's retries, rate limits and ledger."""
+        return self.chat(system, [{"role": "user", "content": user}], model)
+
+    def chat(self, system: str, messages: list[dict[str, str]], model: str = "") -> str:
+        """Like `call_llm_sync`, with several turns."""
+        if self.complete is None:
+            raise Unavailable("a model can be called only inside a run")
+        return str(self.complete({"system": system, "messages": messages, "model": model})["text"])
+
+    def observe_tool(
+        self,
+        name: str,
+        args: object,
+        result: object = None,
+        error: object = None,
+        *,
+        agent_name: str = "",
+        mismatch: bool = False,
+    ) -> None:
+        """Record a tool call. `mismatch`: there is no such tool, or it refused its arguments."""
+        message = _describe(error) if error else _failure_in(result)
+        shown_args, shown_result = _show(args), "" if result is None else _show(result)
+        whole = f"{shown_args}\0{shown_result}\0{message}".encode(errors="replace")
+        self.emit(
+            ToolObserved(
+                tool_name=str(name),
+                agent_name=agent_name,
+                args_preview=shown_args[:MAX_FIELD],
+                result_preview=shown_result[:MAX_FIELD],
+                is_error=bool(message) or mismatch,
+                error_message=message[:MAX_FIELD],
+                digest=f"{zlib.crc32(whole):08x}",
+                mismatch=mismatch,
+            )
+        )
+
+    def reason(self, text: str) -> None:
+        self.emit(Reasoning(text=str(text)[:MAX_FIELD]))
+
+    def drift(self, kind: str, severity: str = "warning", detail: str = "") -> None:
+        if kind not in list(DriftKind):
+            raise ValueError(f"unknown drift kind {kind!r}{nearest(str(kind), DriftKind)}")
+        level, detail = DriftSeverity(severity), str(detail)[:MAX_FIELD]
+        self.emit(DriftReported(drift_kind=str(kind), severity=level.value, detail=detail))
+
+    def record_usage(self, input_tokens: int, output_tokens: int, usd: float | None = None) -> None:
+        if not all(0 <= n < float("inf") for n in (input_tokens, output_tokens, usd or 0)):
+            raise ValueError("tokens and dollars must be finite and not negative")
+        usd = None if usd is None else float(usd)
+        self.emit(Usage(input_tokens=int(input_tokens), output_tokens=int(output_tokens), usd=usd))
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str = "") -> Callable[[F], F]: ...
+def tool(function: F | None = None, /, *, name: str = "") -> F | Callable[[F], F]:
+    """Record a sync or async function's calls in a run. Outside a run it changes nothing."""
+    if function is None:
+        return lambda inner: _recording(inner, name or inner.__name__)
+    return _recording(function, function.__name__)
+
+
+def _recording(function: F, name: str) -> F:
+    signature = inspect.signature(function)
+
+    def record(args: Any, kwargs: Any, result: object, error: Exception | None) -> None:
+        if Session.current is None or recorded_elsewhere.get() == name:
+            return
+        try:
+            named, mismatch = dict(signature.bind(*args, **kwargs).arguments), False
+        except TypeError:
+            named, mismatch = {str(i): arg for i, arg in enumerate(args)} | kwargs, True
+        named = {k: v for k, v in named.items() if k != "self" and not isinstance(v, Session)}
+        Session.current.observe_tool(name, named, result, error, mismatch=mismatch)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            record(args, kwargs, None, error)
+            raise
+        record(args, kwargs, result, None)
+        return result
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = await function(*args, **kwargs)
+        except Exception as error:
+            record(args, kwargs, None, error)
+            raise
+        record(args, kwargs, result, None)
+        return result
+
+    return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def _show(value: object) -> str:
+    import orjson
+
+    if isinstance(value, str):
+        return value
+    try:
+        options = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+        return orjson.dumps(value, default=repr, option=options).decode()
+    except TypeError:
+        return repr(value)
+
+
+def _describe(error: object) -> str:
+    return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else _show(error)
+
+
+def _failure_in(result: object) -> str:
+    """The failure that a tool returned instead of raising, if any."""
+    import orjson
+
+    if isinstance(result, str) and result.startswith("{"):
+        try:
+            result = orjson.loads(result)
+        except ValueError:
+            return ""
+    if not isinstance(result, Mapping):
+        return ""
+    if result.get("error"):
+        return _show(result["error"])
+    if result.get("ok") is False or str(result.get("status")).lower() in _FAILED:
+        return _show(result)
+    return ""

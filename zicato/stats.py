@@ -1,0 +1,82 @@
+"""The statistics that every job shares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+Z95 = NormalDist().inv_cdf(0.975)
+_DRAWS = 20_000
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def mean_interval(
+    values: ArrayLike, low: float, high: float, weights: ArrayLike | None = None
+) -> Interval:
+    """The mean of values that lie between `low` and `high`.
+
+    A Bayesian bootstrap with half an observation at each bound. It is the Jeffreys interval on
+    passes and fails, and does not collapse when a few values happen to agree.
+    """
+    points = np.asarray(values, dtype=float)
+    mass = np.ones(len(points)) if weights is None else np.asarray(weights, dtype=float)
+    mean = float(np.average(points, weights=mass))
+    mass = mass * mass.sum() / (mass**2).sum()  # uneven weights are worth fewer observations
+    support, total = _pooled(points, mass)
+    support, total = np.append(support, [low, high]), np.append(total, [0.5, 0.5])
+    draws = np.random.default_rng(0).dirichlet(total, 4000) @ support
+    lower, upper = np.quantile(draws, [0.025, 0.975])
+    return Interval(mean, min(mean, float(lower)), max(mean, float(upper)))
+
+
+def proportion_interval(hits: int, total: int) -> Interval:
+    return mean_interval(np.arange(total) < hits, 0, 1)
+
+
+def gaffke_p(gains: ArrayLike, worst: float) -> float:
+    """Gaffke's p-value against "the mean gain is at most zero", for gains of at least `-worst`.
+
+    It assumes nothing else about them: the sample is joined by one imagined worst case, which
+    stands for a rare disaster that the sample happened to miss.
+    """
+    points = np.asarray(gains, dtype=float)
+    support, total = _pooled(points, np.ones(len(points)))
+    support, total = np.append(support, -worst), np.append(total, 1)
+    sums = np.random.default_rng(0).standard_gamma(total, (_DRAWS, len(total))) @ support
+    return (int((sums <= 0).sum()) + 1) / (_DRAWS + 1)
+
+
+def z_score(values: ArrayLike) -> float:
+    """How many standard errors the mean lies above zero."""
+    points = np.asarray(values, dtype=float)
+    if len(points) < 2:
+        return 0.0
+    return float(points.mean() / max(points.std(ddof=1) / len(points) ** 0.5, 1e-12))
+
+
+def allot(weights: Sequence[float], total: int, rng: np.random.Generator) -> list[int]:
+    """Draw `total` indices in proportion to weight, each within one of its share, shuffled."""
+    order = rng.permutation(len(weights))
+    edges = np.cumsum(np.asarray(weights, dtype=float)[order])
+    marks = (rng.random() + np.arange(total)) * edges[-1] / total
+    return [int(index) for index in rng.permutation(order[np.searchsorted(edges, marks)])]
+
+
+def _pooled(points: Floats, mass: Floats) -> tuple[Floats, Floats]:
+    """Equal values with their summed mass, which keeps resampling quick on large samples."""
+    step = max(float(np.ptp(points)), 1e-9) / 400 if len(points) else 1.0
+    _, group = np.unique(np.round(points / step), return_inverse=True)
+    total = np.bincount(group, mass).astype(float)
+    return np.bincount(group, mass * points) / total, total

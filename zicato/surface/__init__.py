@@ -1,0 +1,1 @@
+"""The parts of an agent that may change, and changes to them."""

@@ -1,0 +1,176 @@
+"""Mutation points: finding them in a tree, and writing new text back into their files."""
+
+import codecs
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Literal
+
+from zicato.errors import InvalidInput
+from zicato.files import decode, unix_lines
+from zicato.surface.literals import find_literals, write_literal
+from zicato.surface.snapshot import File, Tree
+
+MARKER = re.compile(
+    r"^[ \t]*(?:#|//|<!--)[ \t]*zicato:mutable(?::(?P<sort>\w+))?(?P<rest>[^\n]*)\n?", re.M
+)
+_ID = re.compile(r"""\s+id\s*=\s*(["'])([^"'\s]+)\1""")
+_PROSE = {"", ".md", ".mdx", ".markdown", ".txt", ".rst", ".prompt", ".j2", ".jinja", ".jinja2"}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What, besides markers, decides which points a tree has and which may be edited."""
+
+    mutable: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Point:
+    id: str
+    sort: Literal["file", "literal", "code", "examples"]
+    path: str
+    text: str
+    start: int = 0
+    end: int = 0
+    fields: tuple[str, ...] | None = None  # of an f-string
+    locked: str = ""  # why it may not be edited
+
+    @property
+    def is_prose(self) -> bool:
+        return self.sort == "literal" or PurePosixPath(self.path).suffix.lower() in _PROSE
+
+
+class Surface:
+    """A tree seen as its mutation points."""
+
+    def __init__(self, tree: Tree, rules: Rules) -> None:
+        self.tree, self.rules = tree, rules
+        self.points: dict[str, Point] = {}
+        mutable, examples = _matcher(rules.mutable), _matcher(rules.examples)
+        absent = [path for path in rules.examples if path not in tree and "*" not in path]
+        for path in [*tree, *absent]:
+            data = tree[path].data if path in tree else b""
+            whole = bool(mutable.fullmatch(path))
+            if examples.fullmatch(path):
+                text = self._text(path)
+                self._add(Point(path, "examples", path, text, 0, len(text)))
+            elif whole or (b"zicato:mutable" in data and b"\0" not in data):
+                for point in _scan(path, self._text(path), whole):
+                    self._add(point)
+        self.texts = {id: point.text for id, point in self.points.items() if not point.locked}
+
+    def files(self, texts: Mapping[str, str]) -> dict[str, File]:
+        """The files that differ once points have these texts. ValueError if one cannot."""
+        changed = defaultdict(list)
+        for id, text in texts.items():
+            if text != self.points[id].text:
+                changed[self.points[id].path].append(self.points[id])
+        files = {}
+        for path, points in changed.items():
+            content = self._text(path)
+            for point in sorted(points, key=lambda point: -point.start):
+                written = _write(point, texts[point.id])
+                content = content[: point.start] + written + content[point.end :]
+            files[path] = _saved_like(self.tree.get(path, File(b"")), content)
+        return files
+
+    def with_texts(self, texts: Mapping[str, str]) -> "Surface":
+        return Surface({**self.tree, **self.files(texts)}, self.rules)
+
+    def _text(self, path: str) -> str:
+        return unix_lines(decode(self.tree[path].data, path)) if path in self.tree else ""
+
+    def _add(self, point: Point) -> None:
+        if other := self.points.get(point.id):
+            raise InvalidInput(
+                f"{point.path}: the mutation point {point.id!r} is also in {other.path}; rename one"
+            )
+        if point.path in self.rules.protected:
+            point = replace(point, locked="its file holds a predicate, judge, model or proposer")
+        elif point.id in self.rules.forbidden or point.path in self.rules.forbidden:
+            point = replace(point, locked="the brief forbids it")
+        self.points[point.id] = point
+
+
+def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Globs as `Path.glob` reads them; a folder stands for everything in it."""
+    wild = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    options = ["(?!)"]
+    for pattern in patterns:
+        pieces = re.split(r"(\*\*/|\*\*|\*|\?|\[[\w-]+\])", pattern)
+        pieces[::2] = map(re.escape, pieces[::2])
+        pieces[1::2] = [wild.get(piece, piece) for piece in pieces[1::2]]
+        options += [re.escape(pattern), ".*" if pattern == "." else "".join(pieces)]
+    return re.compile(f"(?:{'|'.join(options)})(?:/.*)?")
+
+
+def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
+    def fault(marker: re.Match[str], problem: str) -> InvalidInput:
+        return InvalidInput(f"{path}:{text.count(chr(10), 0, marker.start()) + 1}: {problem}")
+
+    markers = list(MARKER.finditer(text))
+    literals = []
+    if markers and path.endswith(".py"):
+        try:
+            literals = find_literals(text)
+        except SyntaxError as error:
+            raise InvalidInput(f"{path}:{error.lineno}: not valid Python: {error.msg}") from None
+        # A marker that is only quoted in a string marks nothing.
+        markers = [m for m in markers if not any(s.start < m.start() < s.end for s in literals)]
+    if whole and not markers:
+        yield Point(path, "file", path, text, 0, len(text))
+    for index, marker in enumerate(markers):
+        sort, named = marker["sort"], _ID.match(marker["rest"])
+        following = markers[index + 1] if index + 1 < len(markers) else None
+        if sort == "end":
+            if index == 0 or markers[index - 1]["sort"] != "code":
+                raise fault(marker, "zicato:mutable:end closes no zicato:mutable:code")
+        elif sort not in (None, "code", "file"):
+            raise fault(marker, f"unknown marker zicato:mutable:{sort}; use :code, :end or :file")
+        elif not named:
+            raise fault(marker, 'this marker needs an id, as in id="system_prompt"')
+        elif (whole and sort != "file") or (sort == "file" and len(markers) > 1):
+            raise fault(marker, "the whole file is mutable already; mark the file or its parts")
+        elif sort == "file":
+            head = text[: marker.start()]
+            if head.strip():  # a shebang or front matter has to stay on top
+                yield Point(named[2], "file", path, text, 0, len(text))
+            else:
+                yield Point(named[2], "file", path, text[marker.end() :], marker.end(), len(text))
+        elif sort == "code":
+            if not following or following["sort"] != "end":
+                raise fault(marker, "close this region with zicato:mutable:end")
+            start, end = marker.end(), following.start()
+            yield Point(named[2], "code", path, text[start:end], start, end)
+        else:
+            found = next((s for s in literals if s.start >= marker.end()), None)
+            if not found or (following and following.start() < found.end):
+                raise fault(marker, "no Python string follows; elsewhere use zicato:mutable:code")
+            yield Point(named[2], "literal", path, found.text, found.start, found.end, found.fields)
+
+
+def _write(point: Point, text: str) -> str:
+    if point.sort == "literal":
+        return write_literal(text, point.fields)
+    needs_newline = point.sort in ("code", "examples") and text and not text.endswith("\n")
+    return text + "\n" if needs_newline else text
+
+
+def _saved_like(original: File, content: str) -> File:
+    """Encode with the original's BOM and line ends; kept lines keep theirs where they are mixed."""
+    data = content.encode()
+    if b"\r" in original.data:
+        old = original.data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+        ends = [line[len(line.rstrip(b"\r\n")) :] for line in old]
+        usual = max((b"\r\n", b"\n", b"\r"), key=ends.count)
+        known = {line.rstrip(b"\r\n"): end for line, end in zip(old, ends, strict=True) if end}
+        *lines, tail = data.split(b"\n")
+        data = b"".join(line + known.get(line, usual) for line in lines) + tail
+    bom = codecs.BOM_UTF8 if original.data.startswith(codecs.BOM_UTF8) else b""
+    return File(bom + data, original.executable)

@@ -1,0 +1,1 @@
+"""Running a harness: processes, executors, conversations and the ledger."""

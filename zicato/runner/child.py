@@ -1,0 +1,126 @@
+"""A child of the template, which becomes a harness, a grader or a setup command when told."""
+
+import importlib
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from zicato.imports import import_roots
+from zicato.models.failures import provider_failure
+from zicato.runner import grader
+from zicato.runner.adapters import open_harness
+from zicato.runner.wire import Channel
+from zicato.session import Session
+
+MAX_REPLY = 1_000_000
+
+
+def serve(fd: int) -> None:
+    channel = Channel(fd)
+    job = channel.receive()
+    os.chdir(job["cwd"])
+    os.environ.update(job["environment"])
+    {"harness": _harness, "grader": grader.serve, "hook": _hook}[job["role"]](job, channel)
+
+
+def import_shared(modules: Iterable[str], root: str) -> None:
+    """Import the `preload` modules, which may live in the project, outside its source."""
+    paths = list(sys.path)
+    sys.path[:0] = import_roots(Path(root))
+    try:
+        for name in modules:
+            importlib.import_module(name)
+    finally:
+        sys.path[:] = [
+            path for path in sys.path if path in paths or path not in import_roots(Path(root))
+        ]
+
+
+def live_module(root: str, source: Collection[str]) -> str | None:
+    """A module that was imported from the user's live source files, if there is one."""
+    for name, module in list(sys.modules.items()):
+        file = _file(module)
+        if file.startswith(root + "/") and file[len(root) + 1 :] in source:
+            return name
+    return None
+
+
+def _file(module: object) -> str:
+    return str(getattr(module, "__dict__", {}).get("__file__") or "")
+
+
+def _hook(job: Mapping[str, Any], channel: Channel) -> None:
+    try:
+        code = subprocess.call(job["command"])
+    except OSError as error:
+        print(error, flush=True)
+        code = 127
+    channel.send({"code": code})
+    channel.receive()  # stay, so that a server started by a setup lives until its run is over
+
+
+def _harness(job: Mapping[str, Any], channel: Channel) -> None:
+    def complete(call: dict[str, Any]) -> dict[str, Any]:
+        answer = channel.request({"op": "model", "call": call})
+        if "error" in answer:
+            raise RuntimeError(f"the model call failed: {answer['error']}")
+        return answer
+
+    session = Session.current = Session(
+        context=job["context"],
+        scratch=Path(job["environment"]["ZICATO_RUN_SCRATCH_DIR"]),
+        seed=job["seed"],
+        emit=lambda event: channel.send({"op": "event", "event": event}),
+        complete=complete,
+    )
+    if "numpy.random" in sys.modules:  # or every fork would draw the same numbers
+        sys.modules["numpy.random"].seed()
+    inherited, environment = set(sys.modules), dict(os.environ)
+    ending: dict[str, Any] = {"outcome": "completed"}
+    try:
+        import_shared(job["harness"]["preload"], job["root"])
+        sys.path[:0] = job["import_roots"]
+        message = channel.request({"op": "turn"})["message"]
+        answer = open_harness(job["harness"], session)
+        while message is not None:
+            reply = answer(message)
+            _check_reply(reply)
+            session.history += [
+                {"role": "user", "content": message},
+                {"role": "assistant", "content": reply},
+            ]
+            _flush()
+            message = channel.request({"op": "turn", "reply": reply})["message"]
+    except BaseException as error:
+        ending = _ending(error, job["cwd"])
+    _flush()
+    new = {
+        name: _file(module) for name, module in list(sys.modules.items()) if name not in inherited
+    }
+    changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
+    channel.send({"op": "end", "ending": ending, "imported": new, "environment": changed})
+
+
+def _flush() -> None:
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream and not stream.closed:
+            stream.flush()
+
+
+def _check_reply(reply: object) -> None:
+    if not isinstance(reply, str):
+        raise TypeError(f"the harness returned {type(reply).__name__}, not a string")
+    if len(reply) > MAX_REPLY:
+        raise ValueError(f"the reply is over the limit of {MAX_REPLY:,} characters")
+
+
+def _ending(error: BaseException, tree: str) -> dict[str, Any]:
+    if failure := provider_failure(error):
+        return {"outcome": "unavailable", "reason": failure.detail, "failure": failure}
+    trace = "".join(traceback.format_exception(error)).replace(tree + "/", "")
+    reason = f"{type(error).__name__}: {error}".replace(tree + "/", "")
+    return {"outcome": "crashed", "reason": reason[:100_000], "traceback": trace[-100_000:]}

@@ -1,0 +1,27 @@
+"""A run's wall-clock budget, which counts the harness's own time and nothing else."""
+
+import asyncio
+import time
+
+
+class Clock:
+    """Moves a timeout's deadline, so that it stands still while anything holds it."""
+
+    def __init__(self, timeout: asyncio.Timeout, budget: float) -> None:
+        self._timeout, self._budget = timeout, budget
+        self._holds: set[object] = {"turn"}  # it starts with the first message
+        self._used, self._since = 0.0, 0.0
+        self.stopped = False
+
+    @property
+    def used(self) -> float:
+        return self._used + (0.0 if self._holds else time.monotonic() - self._since)
+
+    def hold(self, who: object, holding: bool) -> None:
+        if self.stopped or self._timeout.expired():
+            return
+        self._used, self._since = self.used, time.monotonic()
+        (self._holds.add if holding else self._holds.discard)(who)
+        left = self._budget - self._used
+        now = asyncio.get_running_loop().time()
+        self._timeout.reschedule(None if self._holds and left > 0 else now + left)

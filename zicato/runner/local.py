@@ -1,0 +1,250 @@
+"""The executor for this machine: a slot, a process group and a hard deadline for each run."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from zicato.errors import InvalidInput, ZicatoError
+from zicato.events import Ended, Event, GradingFailed, parse_event
+from zicato.grading.expectations import check
+from zicato.runner.modules import SourceModules
+from zicato.runner.processes import Child, Processes
+from zicato.runner.requests import Deployment, Link, RunRequest
+from zicato.runner.supervise import Supervisor
+from zicato.runner.trees import SlotTree, remove
+from zicato.text import one_line
+
+log = structlog.get_logger()
+
+HOOK_SECONDS = 600
+PATTERN_SECONDS = 5
+CODE_SECONDS = 60  # or the entry's own budget, if that is longer
+LARGE_TREE = 200  # files; a smaller one is quicker to sync than to hand to a thread
+
+
+@dataclass
+class Slot:
+    number: int
+    tree: SlotTree
+    scratch: Path
+    grader: Child | None = None
+
+
+class LocalExecutor:
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.harness = deployment, deployment.harness
+        self.root = Path(deployment.root)
+        self.modules = SourceModules(deployment.tree, self.harness["entrypoint"])
+        self._shared: set[str] = set()
+        self._free: asyncio.LifoQueue[Slot] = asyncio.LifoQueue()
+        self._slots: list[Slot] = []
+        self._processes: Processes | None = None
+
+    @property
+    def processes(self) -> Processes:
+        assert self._processes, "start() comes first"
+        return self._processes
+
+    async def start(self) -> None:
+        """Raises InvalidInput if the board's code does not load."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 256 + 12 * self.deployment.slots
+        if 0 <= soft < wanted:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+            )
+        self._processes = Processes(self.root, self.harness["start"])
+        folder = self.processes.folder
+        if (self.root / "node_modules").is_dir():  # Node looks for it in every parent folder
+            (folder / "node_modules").symlink_to(self.root / "node_modules")
+        self._preload(self.modules.first_imports(), {})
+        for number in reversed(range(self.deployment.slots)):
+            tree = SlotTree(folder / str(number) / "tree", self.deployment.tree)
+            self._slots.append(Slot(number, tree, folder / str(number) / "scratch"))
+            self._free.put_nowait(self._slots[-1])
+        if self.deployment.grading_specs:
+            await self._grader(self._slots[-1])
+
+    async def execute(self, request: RunRequest, link: Link) -> None:
+        async with self._slot(request) as slot:
+            try:
+                async with self._between_hooks(slot):
+                    await self._run(slot, request, link)
+            except _SetupFailed as error:
+                link.emit(Ended(outcome="unavailable", reason=str(error)))
+
+    async def close(self) -> None:
+        if self._processes:
+            await asyncio.gather(*(slot.grader.stop() for slot in self._slots if slot.grader))
+            await self._processes.close()
+
+    @contextlib.asynccontextmanager
+    async def _slot(self, request: RunRequest) -> AsyncIterator[Slot]:
+        slot = await self._free.get()
+        try:
+            if len(self.deployment.tree) > LARGE_TREE:
+                await asyncio.to_thread(slot.tree.sync, request.overlay)
+            else:
+                slot.tree.sync(request.overlay)
+            slot.scratch.mkdir()
+            yield slot
+        finally:
+            remove(slot.scratch)
+            self._free.put_nowait(slot)
+
+    @contextlib.asynccontextmanager
+    async def _between_hooks(self, slot: Slot) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as children:
+
+            async def hook(name: str) -> str:
+                if not (command := self.harness[name]):
+                    return ""
+                job = {"role": "hook", "command": command, "cwd": str(self.root)}
+                child = await self.processes.spawn(job | {"environment": self._environment(slot)})
+                children.push_async_callback(child.stop)
+                with contextlib.suppress(TimeoutError):
+                    answer = await asyncio.wait_for(child.receive(), HOOK_SECONDS)
+                    if answer and answer["code"] == 0:
+                        return ""
+                await child.stop()
+                return f"the {name} failed: {one_line(child.output[-300:], 300) or 'no output'}"
+
+            fault = await hook("setup")
+            try:
+                if fault:
+                    raise _SetupFailed(fault)
+                yield
+            finally:
+                task = asyncio.current_task()
+                if not (task and task.cancelling()) and (fault := await hook("teardown")):
+                    log.warning(fault)
+
+    async def _run(self, slot: Slot, request: RunRequest, link: Link) -> None:
+        expectation = request.expectation
+        here = expectation is not None and expectation["kind"] == "expected_text"
+        grader = await self._grader(slot) if request.judges or (expectation and not here) else None
+        events: list[Event] = []
+
+        def emit(event: Event) -> None:
+            event.ts_ms = max(int(time.time() * 1000), events[-1].ts_ms + 1 if events else 0)
+            events.append(event)
+            if grader:
+                grader.send(event)
+            link.emit(event)
+
+        try:
+            if grader:
+                about = {
+                    key: getattr(request, key)
+                    for key in ("run_id", "entry_id", "context", "expected")
+                }
+                about |= {"scratch": str(slot.scratch), "workdir": str(slot.tree.path)}
+                grader.send({"about": about, "expectation": expectation, "judges": request.judges})
+            ended = await self._harness(slot, request, link, emit)
+            emit(ended)
+            found: Sequence[Event] = ()
+            if grader:
+                found = await self._graded(slot, grader, request)
+            elif expectation and ended.outcome == "completed":
+                found = [check(expectation, events, {})]
+        except BaseException:
+            await self._drop_grader(slot)  # it is partway through this run
+            raise
+        for event in found:
+            link.emit(event)
+
+    async def _harness(
+        self, slot: Slot, request: RunRequest, link: Link, emit: Callable[[Event], None]
+    ) -> Ended:
+        workdir = str(slot.tree.path)
+        roots = [os.path.normpath(f"{workdir}/{root}") for root in self.modules.roots]
+        python_path = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
+        job = {
+            "role": "harness",
+            "harness": self.harness,
+            "root": str(self.root),
+            "cwd": workdir,
+            "import_roots": roots,
+            "environment": self._environment(slot) | {"PYTHONPATH": python_path, "PWD": workdir},
+            "context": request.context,
+            "seed": request.seed,
+        }
+        supervisor = Supervisor(await self.processes.spawn(job), link, emit, request.budget_seconds)
+        ended = await supervisor.follow()
+        self.processes.check()
+        imported = supervisor.farewell.get("imported", {})
+        if wrong := self.modules.misplaced(imported, workdir, str(self.root)):
+            raise ZicatoError(
+                f"the run imported {wrong}, not from the candidate's copy, so edits would have no "
+                "effect; import the agent by a name that starts at the project root or src/, "
+                "and keep it out of harness.preload and of any change to sys.path"
+            )
+        shareable = self.modules.shareable(imported, workdir, str(self.root))
+        if ended.outcome == "completed" and not self._shared.issuperset(shareable):
+            self._preload(shareable, supervisor.farewell["environment"])
+        return ended
+
+    def _environment(self, slot: Slot) -> dict[str, str]:
+        return {"ZICATO_SLOT": str(slot.number), "ZICATO_RUN_SCRATCH_DIR": str(slot.scratch)}
+
+    def _preload(self, modules: list[str], environment: dict[str, str]) -> None:
+        self._shared.update(modules)
+        self.processes.preload(
+            {
+                "root": str(self.root),
+                "source": list(self.modules.paths.values()),
+                "shared": self.harness["preload"],
+                "modules": modules,
+                "environment": environment,
+            }
+        )
+
+    async def _grader(self, slot: Slot) -> Child:
+        if slot.grader is None:
+            slot.grader = await self.processes.spawn(
+                {
+                    "role": "grader",
+                    "root": str(self.root),
+                    "cwd": str(self.root),
+                    "environment": self._environment(slot),
+                    "code": self.deployment.grading_code,
+                    "specs": self.deployment.grading_specs,
+                }
+            )
+            ready = await slot.grader.receive()
+            self.processes.check()
+            if (
+                problems := ready["problems"]
+                if ready
+                else ["board.jsonl: its code crashes on import"]
+            ):
+                raise InvalidInput(*problems)
+        return slot.grader
+
+    async def _graded(self, slot: Slot, grader: Child, request: RunRequest) -> list[Event]:
+        is_code = request.judges or (request.expectation or {}).get("kind") == "predicate"
+        seconds = max(CODE_SECONDS, request.budget_seconds) if is_code else PATTERN_SECONDS
+        try:
+            if answer := await asyncio.wait_for(grader.receive(), seconds):
+                return [parse_event(event) for event in answer["events"]]
+            fault = "a predicate or judge crashed its process"
+        except TimeoutError:
+            fault = f"the entry's expectation or judges did not finish in {seconds:g} s"
+        await self._drop_grader(slot)
+        return [GradingFailed(detail=fault)]
+
+    async def _drop_grader(self, slot: Slot) -> None:
+        grader, slot.grader = slot.grader, None
+        if grader:
+            await grader.stop()
+
+
+class _SetupFailed(Exception):
+    pass

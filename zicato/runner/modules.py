@@ -1,0 +1,83 @@
+"""Which modules are the agent's own, and which the template may import once for all runs."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+
+from zicato.imports import module_of
+from zicato.surface.snapshot import Tree
+
+
+class SourceModules:
+    """The Python modules in a tree, by the names that import them."""
+
+    def __init__(self, tree: Tree, entrypoint: str | None) -> None:
+        self.tree = tree
+        self.entry = module_of(entrypoint) if entrypoint else ""
+        files = [PurePosixPath(path) for path in tree if path.endswith(".py")]
+        packages = {file.parent for file in files if file.name == "__init__.py"}
+        tops = {str(p.parent) for p in packages if p.parent not in packages}
+        # A folder that holds a package is a root too, unless the package goes by a longer name.
+        wanted = self.entry.split(".")[0]
+        tops = {top for top in tops if any(str(p) == f"{top}/{wanted}" for p in packages)}
+        self.roots = [".", *sorted({"src", *tops} - {"."})]
+        self.paths: dict[str, str] = {}
+        for root in reversed(self.roots):
+            for file in (file for file in files if root == "." or file.is_relative_to(root)):
+                parts = file.relative_to(root).with_suffix("").parts
+                self.paths[".".join(parts).removesuffix(".__init__")] = str(file)
+
+    def misplaced(self, imported: Mapping[str, str], workdir: str, root: str) -> str | None:
+        """Where a run got one of the agent's modules from, if not from the candidate's tree."""
+        for name, file in imported.items():
+            live = file.startswith(root + "/") and file[len(root) + 1 :] in self.tree
+            if file and not file.startswith(workdir + "/") and (live or name in self.paths):
+                return f"{name} from {file}"
+        return None
+
+    def shareable(self, imported: Mapping[str, str], workdir: str, root: str) -> list[str]:
+        """Of the modules that a run imported, those that belong to neither tree nor project."""
+        return [
+            name
+            for name, file in imported.items()
+            if file.endswith((".py", ".so"))
+            and not file.startswith(workdir.rpartition("/")[0])
+            and not (file.startswith(root + "/") and "site-packages" not in file)
+        ]
+
+    def first_imports(self) -> list[str]:
+        """The outside modules that importing the entrypoint is sure to load."""
+        own = {name.split(".")[0] for name in self.paths}
+        parts = self.entry.split(".")
+        waiting = [".".join(parts[: n + 1]) for n in range(len(parts))] if self.entry else []
+        seen: set[str] = set()
+        outside = []
+        while waiting:
+            if (name := waiting.pop(0)) in seen:
+                continue
+            seen.add(name)
+            if name in self.paths:
+                source = self.tree[self.paths[name]].data
+                if any(
+                    sign in source for sign in (b"sys.path", b"putenv", b"environ[", b"environ.set")
+                ):
+                    return []  # it prepares for its imports, so a first run has to show how
+                waiting += _top_imports(name, self.paths[name], source)
+            elif name.split(".")[0] not in own:
+                outside.append(name)
+        return outside
+
+
+def _top_imports(name: str, path: str, source: bytes) -> Iterator[str]:
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return
+    package = name.split(".") if path.endswith("__init__.py") else name.split(".")[:-1]
+    for node in statements:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) - node.level + 1] if node.level else []
+            base = ".".join([*above, *filter(None, [node.module])])
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))

@@ -1,0 +1,106 @@
+"""Following one harness process from its first message to its end."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from zicato.concurrency import task_group
+from zicato.events import Ended, Event, ProviderFailed, Reply, UserTurn, parse_event
+from zicato.runner.clock import Clock
+from zicato.runner.processes import Child
+from zicato.runner.requests import Link
+
+MAX_EVENTS = 20_000
+MAX_EVENT_TEXT = 64 * 2**20
+
+
+@dataclass
+class Supervisor:
+    child: Child
+    link: Link
+    emit: Callable[[Event], None]
+    budget: float
+    farewell: dict[str, Any] = field(default_factory=dict)
+    _calling: dict[int, float] = field(default_factory=dict)  # since when, by request
+    _slowest: float = 0.0
+
+    async def follow(self) -> Ended:
+        """The process group is dead when this returns or raises."""
+        try:
+            async with asyncio.timeout(None) as timeout:
+                clock = Clock(timeout, self.budget)
+                async with task_group() as group:
+                    calls: list[asyncio.Task[None]] = []
+                    ended = await self._converse(clock, group, calls)
+                    for call in calls:
+                        call.cancel()
+        except TimeoutError:
+            ended = Ended(outcome="timeout", reason=f"over its budget of {self.budget:g} s")
+            self._note_stall()
+        finally:
+            clock.stopped, used = True, clock.used
+            code = await self.child.stop()
+        ended = ended or Ended(outcome="crashed", reason=_death(code))
+        ended.runtime_ms, ended.output = round(used * 1000), self.child.output
+        return ended
+
+    async def _converse(
+        self, clock: Clock, group: asyncio.TaskGroup, calls: list[asyncio.Task[None]]
+    ) -> Ended | None:
+        events = text = 0
+        while message := await self.child.receive():
+            match message.get("op"):
+                case "event":
+                    events, text = (
+                        events + 1,
+                        text + sum(len(str(v)) for v in message["event"].values()),
+                    )
+                    if events > MAX_EVENTS or text > MAX_EVENT_TEXT:
+                        reason = f"over the limit of {MAX_EVENTS:,} events or 64 MB of them"
+                        return Ended(outcome="crashed", reason=reason)
+                    self.emit(parse_event(message["event"]))
+                case "model":
+                    calls.append(group.create_task(self._call(message, clock)))
+                case "turn":
+                    clock.hold("turn", True)
+                    if "reply" in message:
+                        self.emit(Reply(text=message["reply"]))
+                    if (turn := await self.link.next_turn()) is not None:
+                        self.emit(UserTurn(text=turn))
+                    self.child.send({"id": message["id"], "message": turn})
+                    clock.hold("turn", False)
+                case "end":
+                    self.farewell, ending = message, message["ending"]
+                    if failure := ending.pop("failure", None):
+                        self.emit(ProviderFailed(**failure))
+                    return Ended(**ending)
+        # Its exit code says how it died, and a kill from us would hide that.
+        await asyncio.wait([self.child.exited], timeout=1)
+        return None
+
+    async def _call(self, message: dict[str, Any], clock: Clock) -> None:
+        id = message["id"]
+
+        def waiting(holding: bool) -> None:
+            clock.hold(id, holding)
+            self._calling[id] = time.monotonic()
+
+        self._calling[id] = time.monotonic()
+        answer = await self.link.complete(message["call"], waiting)
+        self._slowest = max(self._slowest, time.monotonic() - self._calling.pop(id))
+        self.child.send({"id": id, **answer})
+
+    def _note_stall(self) -> None:
+        """An agent that loops is cut off in a call too, but in one as young as its others."""
+        silence = time.monotonic() - min(self._calling.values(), default=time.monotonic())
+        if silence > max(self.budget / 2, 3 * self._slowest):
+            self.emit(ProviderFailed(detail=f"the model gave no answer in {silence:.0f} s"))
+
+
+def _death(code: int) -> str:
+    if code < 0:
+        return f"the process was killed by {signal.strsignal(-code) or -code}"
+    return f"the process exited with code {code}"

@@ -1,0 +1,64 @@
+"""JSON lines over a socket, as a child process speaks them."""
+
+import itertools
+import json
+import socket
+import threading
+from typing import Any
+
+import orjson
+
+_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+
+
+def encode(message: Any) -> bytes:
+    try:
+        return orjson.dumps(message, default=str, option=_OPTIONS)
+    except TypeError:  # a lone surrogate or a huge integer, from the user's code
+        text = json.dumps(message, ensure_ascii=False, skipkeys=True, default=_plain)
+        return text.encode(errors="replace") + b"\n"
+
+
+def _plain(value: object) -> object:
+    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)
+
+
+class Channel:
+    """Safe to use from many threads at once."""
+
+    def __init__(self, fd: int) -> None:
+        self._socket = socket.socket(fileno=fd)
+        self._socket.setblocking(True)
+        self._socket.set_inheritable(False)
+        self._lines = self._socket.makefile("rb")
+        self._sending, self._turn = threading.Lock(), threading.Condition()
+        self._reading = False
+        self._answers: dict[int, dict[str, Any]] = {}
+        self._ids = itertools.count()
+
+    def send(self, message: dict[str, Any]) -> None:
+        with self._sending:
+            self._socket.sendall(encode(message))
+
+    def receive(self) -> dict[str, Any]:
+        if not (line := self._lines.readline()):
+            raise SystemExit
+        return dict(orjson.loads(line))
+
+    def request(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Send and wait for the answer. One waiting thread reads on behalf of all."""
+        id = next(self._ids)
+        self.send({**message, "id": id})
+        while True:
+            with self._turn:
+                self._turn.wait_for(lambda: id in self._answers or not self._reading)
+                if id in self._answers:
+                    return self._answers.pop(id)
+                self._reading = True
+            try:
+                answer = self.receive()
+                self._answers[answer["id"]] = answer
+            finally:
+                with self._turn:
+                    self._reading = False
+                    self._turn.notify_all()

@@ -1,0 +1,1 @@
+"""What zicato keeps on disk: epochs, journals, runs and generations."""

@@ -1,0 +1,103 @@
+"""Telling when the contract has drifted, and opening the next epoch with what still holds."""
+
+import re
+import shutil
+from datetime import UTC, datetime
+
+import orjson
+
+from zicato.contract.project import PARTS, Project
+from zicato.errors import InvalidInput
+from zicato.files import write_atomic
+from zicato.surface.snapshot import Tree, same_tree
+from zicato.workspace.journal import Journal
+from zicato.workspace.merging import merged_with_live
+from zicato.workspace.records import EpochInfo, EpochOpened, Generation, Refusal
+from zicato.workspace.store import Epoch, Workspace
+
+_EMPTY = {"brief.md": b"", "scoring.json": b"{}\n"}
+
+
+def drifted(epoch: Epoch, project: Project) -> list[str]:
+    """The parts of the contract in which the live files differ from the epoch."""
+    changed = {part for part in PARTS if project.hashes[part] != epoch.info.hashes[part]}
+    commits = [epoch.info.source, *(g.commit for g in reversed(epoch.outline.generations.values()))]
+    rules, frozen = project.rules, epoch.info.rules
+    if (set(rules.mutable), set(rules.examples)) != (
+        set(frozen.mutable),
+        set(frozen.examples),
+    ) or not any(same_tree(epoch.generations.tree(c), project.source) for c in commits):
+        changed.add("harness")
+    return [part for part in PARTS if part in changed]
+
+
+def check_name(name: str, workspace: Workspace) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        raise InvalidInput(f"the epoch name {name!r} must be up to 64 of A-Z a-z 0-9 _ and -")
+    if any(epoch.id.lower() == _dated(name).lower() for epoch in workspace.epochs()):
+        raise InvalidInput(f"the epoch {_dated(name)} exists already; choose another name")
+
+
+def open_epoch(
+    workspace: Workspace, project: Project, *, name: str | None = None, goal: str = ""
+) -> Epoch:
+    """Freeze the live files. `epoch.json` is written last, so a kill leaves no half epoch."""
+    epochs = workspace.epochs()
+    previous = epochs[-1] if epochs else None
+    taken = {epoch.id.lower() for epoch in epochs}
+    names = [name] if name else [f"e{len(epochs) + extra}" for extra in range(len(epochs) + 1)]
+    id = next(id for id in map(_dated, names) if id.lower() not in taken)
+    folder = workspace.path / "epochs" / id
+    shutil.rmtree(folder, ignore_errors=True)
+    for file, data in (_EMPTY | project.files).items():
+        write_atomic(folder / file, data)
+    write_atomic(folder / "grading.json", orjson.dumps(project.code, option=orjson.OPT_INDENT_2))
+
+    carried, opened = _carry(previous, project) if previous else ({}, EpochOpened())
+    repository = workspace.generations
+    source = first = repository.commit(f"{id}/v0", project.source, f"The source as {id} opened")
+    if carried:
+        first = repository.commit(f"{id}/v0", carried, "Carry the champion's edits", source)
+    journal = Journal(folder)
+    journal.append(opened)
+    journal.append(Generation(name="v0", commit=first))
+    journal.close()
+    info = EpochInfo(
+        id=id,
+        number=len(epochs),
+        parent=previous.id if previous else None,
+        goal=goal,
+        hashes=project.hashes,
+        source=source,
+        rules=project.rules,
+        counter=previous.history.counter if previous else 0,
+    )
+    write_atomic(folder / "epoch.json", info.model_dump_json(indent=2).encode())
+    return Epoch(folder, repository)
+
+
+def _dated(name: str) -> str:
+    return f"{datetime.now(UTC):%Y-%m-%d}_{name}"
+
+
+def _carry(previous: Epoch, project: Project) -> tuple[Tree, EpochOpened]:
+    history, live = previous.outline, project.surface
+    texts, conflicts = merged_with_live(previous, history.generations[history.champion], live)
+    promoted = {edit.id: edit for edit in history.champion_edits()}
+    carried = [
+        record
+        for record in promoted.values()
+        if record.edit.is_in(live.texts | texts) and not record.edit.is_in(live.texts)
+    ]
+    inherited = [
+        record.model_copy(update={"prior": history.effects.get(id, record.prior)})
+        for id, record in history.edits.items()
+        if id not in promoted
+    ]
+    return live.files(texts), EpochOpened(
+        rolled=tuple(drifted(previous, project)),
+        carried=tuple(carried),
+        conflicts=tuple(Refusal(diff=diff, why=why) for diff, why in conflicts),
+        inherited=tuple(inherited),
+        banned=tuple(sorted(history.banned)),
+    )

@@ -1,0 +1,95 @@
+"""The private git repository: a commit for each generation."""
+
+import os
+import tempfile
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from zicato.errors import ZicatoError
+from zicato.files import write_atomic
+from zicato.surface.snapshot import File, Tree
+
+if TYPE_CHECKING:
+    from git import Git
+
+
+class Generations:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def commit(self, ref: str, files: Tree, message: str, parent: str | None = None) -> str:
+        """Commit these files on top of the parent's. The user's hooks and filters play no part."""
+        self._prepare()
+        stream = [
+            f"commit refs/heads/{ref}\nmark :1\n".encode(),
+            f"committer zicato <zicato@localhost> {int(time.time())} +0000\n".encode(),
+            _data(message.encode(errors="replace")),
+            f"from {parent}\n".encode() if parent else b"",
+        ]
+        for path, file in files.items():
+            mode = b"100755" if file.executable else b"100644"
+            stream += [b'M %s inline "%s"\n' % (mode, _quoted(path)), _data(file.data)]
+        stream.append(b"\nget-mark :1\n")
+        return (
+            self._git("fast-import", "--quiet", "--force", feed=b"".join(stream)).decode().strip()
+        )
+
+    def tree(self, commit: str) -> Tree:
+        rows = [
+            row.split(b"\t", 1) for row in self._git("ls-tree", "-rz", commit).split(b"\0")[:-1]
+        ]
+        wanted = b"".join(about.split()[2] + b"\n" for about, _ in rows)
+        blobs, position, tree = self._git("cat-file", "--batch", "--buffer", feed=wanted), 0, {}
+        for about, path in rows:
+            start = blobs.index(b"\n", position) + 1
+            end = start + int(blobs[position:start].split()[2])
+            tree[os.fsdecode(path)] = File(blobs[start:end], about.startswith(b"100755"))
+            position = end + 1
+        return tree
+
+    def _prepare(self) -> None:
+        # Writers hold the workspace's lock, so any lock of git's was left by a killed process.
+        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
+            stale.unlink()
+        # Laid out by hand, since a copy of the workspace may have lost the empty folders.
+        for folder in ("objects/pack", "refs/heads"):
+            (self.path / folder).mkdir(parents=True, exist_ok=True)
+        if not (self.path / "HEAD").exists():
+            write_atomic(self.path / "config", b"[core]\n\tbare = true\n")
+            write_atomic(self.path / "HEAD", b"ref: refs/heads/main\n")
+
+    @cached_property
+    def _command(self) -> "Git":
+        from git import Git
+
+        return Git(self.path.parent)
+
+    def _git(self, *arguments: str, feed: bytes = b"") -> bytes:
+        from git import CommandError
+
+        # A git hook or CI job that calls zicato may have pointed git at another repository.
+        own = {"GIT_OBJECT_DIRECTORY": str(self.path / "objects"), "GIT_CONFIG_GLOBAL": os.devnull}
+        with tempfile.TemporaryFile() as source:
+            source.write(feed)
+            source.seek(0)
+            try:
+                output = self._command.execute(
+                    ["git", f"--git-dir={self.path}", *arguments],
+                    istream=source,
+                    stdout_as_string=False,
+                    strip_newline_in_stdout=False,
+                    env=own,
+                )
+            except CommandError as error:
+                raise ZicatoError(f"git failed in {self.path}:{error.stderr}") from None
+        return bytes(output)
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%s\n" % (len(content), content)
+
+
+def _quoted(path: str) -> bytes:
+    return os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")

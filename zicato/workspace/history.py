@@ -1,0 +1,87 @@
+"""What a journal's records add up to. It is the only state that zicato has."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from zicato.workspace.records import (
+    EditRecord,
+    EpochClosed,
+    EpochOpened,
+    Estimate,
+    GateClosed,
+    GateOpened,
+    Generation,
+    ProposalFinished,
+    ProposalStarted,
+    Record,
+    RolledBack,
+    RunFinished,
+    RunStarted,
+    SearchFinished,
+)
+
+R = TypeVar("R", bound=Record)
+
+
+class History:
+    def __init__(self, records: Iterable[Record] = (), counter: int = 0) -> None:
+        self.counter = counter  # runs and proposals ever started; it never resets
+        self.champion = "v0"
+        self.closed = False
+        self.generations: dict[str, Generation] = {}
+        self.edits: dict[str, EditRecord] = {}
+        self.effects: dict[str, Estimate] = {}
+        self.banned: set[str] = set()
+        self.open_gate: GateOpened | None = None
+        self.runs: list[RunFinished] = []
+        self.unfinished: dict[str, RunStarted] = {}
+        self.records: list[Record] = []  # all but those of runs
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        match record:
+            case RunStarted():
+                self.counter += 1
+                self.unfinished[record.run_id] = record
+                return
+            case RunFinished():
+                self.unfinished.pop(record.run_id, None)
+                self.runs.append(record)
+                return
+            case ProposalStarted():
+                self.counter += 1
+            case ProposalFinished():
+                self.edits |= {edit.id: edit for edit in record.edits}
+            case SearchFinished():
+                self.effects |= record.effects
+            case Generation():
+                self.generations[record.name] = record
+            case GateOpened():
+                self.open_gate = record
+            case GateClosed():
+                self.open_gate = None
+                if record.decision == "promoted":
+                    self.champion = record.challenger
+            case RolledBack():
+                self.champion, self.open_gate = record.to, None
+                self.banned.update(record.banned)
+            case EpochOpened():
+                self.edits |= {edit.id: edit for edit in record.inherited}
+                self.banned.update(record.banned)
+            case EpochClosed():
+                self.closed = True
+        self.records.append(record)
+
+    def all(self, cls: type[R]) -> list[R]:
+        return [record for record in self.records if isinstance(record, cls)]
+
+    def lineage(self, generation: str) -> tuple[str, ...]:
+        """Every edit between v0 and a generation."""
+        found = self.generations.get(generation)
+        return (*self.lineage(found.parent), *found.edits) if found and found.parent else ()
+
+    def champion_edits(self) -> list[EditRecord]:
+        """What the champion has over the files that the epoch began with."""
+        carried = [edit for opened in self.all(EpochOpened) for edit in opened.carried]
+        return [*carried, *(self.edits[id] for id in self.lineage(self.champion))]

@@ -1,0 +1,266 @@
+"""The journal's records. They are the storage format: change them only with a migration."""
+
+import time
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from zicato.surface.edits import Edit
+from zicato.surface.points import Rules
+
+Purpose = Literal["search", "gate", "measure"]
+Status = Literal["completed", "aborted", "unmeasured"]
+Side = Literal["champion", "challenger"]
+Decision = Literal["promoted", "rejected", "deferred"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Estimate(Stored):
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Symptom(Stored):
+    """One thing that went wrong in a run, and its share of the run's loss."""
+
+    kind: str  # a drift kind, custom:<judge>, aborted or failed
+    source: str = ""  # the tool, if any
+    text: str = ""
+    loss: float = 0.0
+
+
+class EditRecord(Stored):
+    edit: Edit
+    hypothesis: str = ""
+    mode: str = ""  # the failure mode that it addresses, as labelled then
+    symptoms: tuple[Symptom, ...] = ()  # samples of that mode, since grouping moves as runs come in
+    quoted: tuple[str, ...] = ()  # the entries that its proposer was shown
+    example: str = ""  # the entry that it adds as a worked example
+    supersedes: tuple[str, ...] = ()
+    prior: Estimate | None = None  # its effect in an earlier epoch
+
+    @property
+    def id(self) -> str:
+        return self.edit.id
+
+
+class Refusal(Stored):
+    id: str = ""
+    diff: str = ""
+    why: str
+
+
+class Caps(Stored):
+    runs: int
+    usd: float
+    proposals: int | None = None
+    wall_clock_seconds: float | None = None
+
+
+class EpochInfo(Stored):
+    """`epoch.json`."""
+
+    id: str
+    number: int
+    parent: str | None
+    goal: str
+    hashes: dict[str, str]
+    source: str  # the commit of the user's files, without carried edits
+    rules: Rules
+    counter: int  # of runs and proposals before this epoch
+
+
+class Record(Stored):
+    type: str
+    at: float = Field(default_factory=lambda: round(time.time(), 3))
+
+
+class EpochOpened(Record):
+    type: str = "epoch_opened"
+    rolled: tuple[str, ...] = ()
+    carried: tuple[EditRecord, ...] = ()  # in v0, but not in the user's files
+    conflicts: tuple[Refusal, ...] = ()  # edits that lost to the user's own change
+    inherited: tuple[EditRecord, ...] = ()  # tried before, and never promoted
+    banned: tuple[str, ...] = ()
+
+
+class EpochClosed(Record):
+    type: str = "epoch_closed"
+    reason: str = ""
+
+
+class Generation(Record):
+    type: str = "generation"
+    name: str
+    commit: str
+    parent: str | None = None
+    edits: tuple[str, ...] = ()  # on top of the parent
+
+
+class EvolveStarted(Record):
+    type: str = "evolve_started"
+    caps: Caps
+    seed: int = 0
+    resumes: bool = False
+
+
+class EvolveFinished(Record):
+    type: str = "evolve_finished"
+    stop_reason: str
+    detail: str = ""
+    interrupted: bool = False  # the next evolve may take what is left of its budget
+    promoted: bool = False
+    runs: int = 0
+    proposals: int = 0
+    unmeasured: int = 0
+    usd: float = 0.0
+
+
+class RunLabel(Stored):
+    run_id: str
+    entry_id: str
+    purpose: Purpose
+    candidate: str  # a generation, or "live"
+    edits: tuple[str, ...] = ()
+    seed: int = 0
+    gate: int | None = None
+    pair: int | None = None
+    side: Side | None = None
+
+
+class RunStarted(RunLabel, Record):
+    type: str = "run_started"
+
+
+class RunFinished(RunLabel, Record):
+    type: str = "run_finished"
+    status: Status
+    abort_reason: str = ""
+    interrupted: bool = False
+    loss: float | None = None
+    score: float | None = None
+    critical: int = 0
+    symptoms: tuple[Symptom, ...] = ()
+    reply: str = ""  # cut short; the whole of it is among the run's events
+    metrics: dict[str, Any] = Field(default_factory=dict)
+    runtime_ms: int = 0
+    tokens_spent: int = 0
+    usd: float = 0.0
+
+
+class DriftCount(Stored):
+    kind: str
+    severity: str
+    count: int
+
+
+class Loss(RunLabel):
+    """`loss.json`."""
+
+    epoch_id: str
+    status: Status
+    abort_reason: str = ""
+    interrupted: bool = False
+    loss: float | None = None
+    drift_loss: float | None = None
+    drift_counts: tuple[DriftCount, ...] = ()
+    per_judge_loss: dict[str, float] = Field(default_factory=dict)
+    score: float | None = None
+    pass_fail: bool | None = None
+    metrics: dict[str, Any] = Field(default_factory=dict)
+    expectation_result: dict[str, Any] | None = None
+    symptoms: tuple[Symptom, ...] = ()
+    reply: str = ""
+    runtime_ms: int = 0
+    tokens_spent: int = 0
+    usd: float = 0.0
+
+    def summary(self) -> RunFinished:
+        critical = sum(d.count for d in self.drift_counts if d.severity == "critical")
+        return RunFinished(**vars(self), critical=critical)
+
+
+class ProposalStarted(Record):
+    type: str = "proposal_started"
+    number: int
+    proposer: str
+    mode: str = ""
+    symptoms: tuple[Symptom, ...] = ()
+    seed: int = 0
+
+
+class Spent(Record):
+    """What a proposer's model call cost, written at once so that a kill cannot lose it."""
+
+    type: str = "spent"
+    usd: float = 0.0
+    tokens: int = 0
+
+
+class ProposalFinished(Record):
+    type: str = "proposal_finished"
+    number: int
+    hypothesis: str = ""
+    edits: tuple[EditRecord, ...] = ()
+    refused: tuple[Refusal, ...] = ()
+    error: str = ""
+
+
+class SearchFinished(Record):
+    type: str = "search_finished"
+    effects: dict[str, Estimate] = Field(default_factory=dict)  # each edit's fall in board loss
+    chosen: tuple[str, ...] = ()
+
+
+class GateOpened(Record):
+    type: str = "gate_opened"
+    number: int
+    champion: str
+    challenger: str
+    alpha: float
+    pairs: tuple[str, ...]  # an entry for each pair, fixed before any of them runs
+    quoted: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()  # the entries that the challenger holds as worked examples
+
+
+class GateClosed(Record):
+    type: str = "gate_closed"
+    number: int
+    champion: str
+    challenger: str
+    decision: Decision
+    reason: str
+    alpha: float
+    pairs: int = 0
+    p_value: float | None = None
+    gain: Estimate | None = None  # the fall in loss
+    score_gain: Estimate | None = None
+    holdout_gain: Estimate | None = None
+    holdout_score_gain: Estimate | None = None
+    champion_loss: float | None = None
+    challenger_loss: float | None = None
+    runs: int = 0
+    usd: float = 0.0
+
+
+class Applied(Record):
+    type: str = "applied"
+    generation: str
+    commit: str
+
+
+class RolledBack(Record):
+    type: str = "rolled_back"
+    to: str
+    banned: tuple[str, ...] = ()
+
+
+RECORDS: dict[str, type[Record]] = {
+    cls.model_fields["type"].default: cls for cls in Record.__subclasses__()
+}

@@ -1,0 +1,154 @@
+"""The workspace folder: its format, its lock and its epochs."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import orjson
+
+from zicato.contract.board import Board, read_board
+from zicato.contract.code import Module
+from zicato.contract.project import read_scoring
+from zicato.contract.scoring import Scoring
+from zicato.errors import InvalidInput, TryLater, nearest
+from zicato.files import read_text, write_atomic
+from zicato.surface.points import Surface
+from zicato.workspace.generations import Generations
+from zicato.workspace.history import History
+from zicato.workspace.journal import Journal
+from zicato.workspace.records import EpochInfo, Generation, Record
+
+FORMAT = "1"
+
+
+class Epoch:
+    """A frozen contract, and everything that was measured under it."""
+
+    def __init__(self, folder: Path, generations: Generations) -> None:
+        self.folder, self.generations = folder, generations
+        self.info = EpochInfo.model_validate_json((folder / "epoch.json").read_bytes())
+        self.id = self.info.id
+        self.journal = Journal(folder)
+
+    @cached_property
+    def board(self) -> Board:
+        return read_board(self.folder / "board.jsonl")
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return read_scoring(self.folder / "scoring.json")
+
+    @cached_property
+    def brief(self) -> str:
+        return read_text(self.folder / "brief.md")
+
+    @cached_property
+    def code(self) -> dict[str, Module]:
+        stored = orjson.loads((self.folder / "grading.json").read_bytes())
+        return {name: Module(**fields) for name, fields in stored.items()}
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.journal.read(), self.info.counter)
+
+    @property
+    def outline(self) -> History:
+        """The history, perhaps without its runs, which makes it much quicker to read."""
+        return self.history if "history" in vars(self) else self._outline
+
+    @cached_property
+    def _outline(self) -> History:
+        return History(self.journal.read(runs=False))
+
+    def record(self, record: Record) -> None:
+        history = self.outline
+        self.journal.append(record)
+        history.add(record)
+
+    def surface(self, generation: str) -> Surface:
+        commit = self.outline.generations[generation].commit
+        return Surface(self.generations.tree(commit), self.info.rules)
+
+
+class Workspace:
+    def __init__(self, path: str | os.PathLike[str] = ".zicato") -> None:
+        path = Path(os.path.abspath(path))
+        self.root = path.parent.resolve()
+        self.path = self.root / path.name
+        self.generations = Generations(self.path / "generations.git")
+        marker = self.path / "format"
+        if marker.is_file() and (found := read_text(marker).strip()) != FORMAT:
+            raise InvalidInput(f"{self.path} has format {found!r}, not {FORMAT}; upgrade zicato")
+        if (self.path / "zicato.toml").exists():
+            raise InvalidInput(f"--workspace names the project; use {self.path / '.zicato'}")
+
+    def epochs(self) -> list[Epoch]:
+        """Oldest first. A folder without `epoch.json` was never finished, and is no epoch."""
+        found = [Epoch(p.parent, self.generations) for p in self.path.glob("epochs/*/epoch.json")]
+        return sorted(found, key=lambda epoch: epoch.info.number)
+
+    def latest(self) -> Epoch | None:
+        epochs = self.epochs()
+        return epochs[-1] if epochs else None
+
+    def epoch(self, name: str | None = None) -> Epoch:
+        """By id or by name; the latest if neither is given."""
+        epochs = self.epochs()
+        if not epochs:
+            raise InvalidInput(f"{self.path} has no epoch yet; run `zicato evolve` first")
+        for epoch in reversed(epochs):
+            if name in (None, epoch.id, epoch.id.partition("_")[2]):
+                return epoch
+        raise InvalidInput(f"no epoch {name!r}{nearest(str(name), [e.id for e in epochs])}")
+
+    def generation(self, name: str | None = None) -> tuple[Epoch, Generation]:
+        """`vN` in the latest epoch, or `EPOCH/vN`; the champion if none is named."""
+        epoch_name, _, short = (name or "").rpartition("/")
+        epoch = self.epoch(epoch_name or None)
+        known = epoch.outline.generations
+        if short and short not in known:
+            raise InvalidInput(f"{epoch.id} has no generation {short!r}; it has {', '.join(known)}")
+        return epoch, known[short or epoch.outline.champion]
+
+    @contextlib.contextmanager
+    def lock(self, command: str) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when its holder dies."""
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(exist_ok=True)
+        lock = FileLock(self.path / "lock")
+        try:
+            lock.acquire(timeout=0.2)  # long enough for a reader that is only looking
+        except Timeout:
+            raise TryLater(f"{self.path} is busy: {self._holder()}") from None
+        try:
+            holder = f"zicato {command}, pid {os.getpid()} on {socket.gethostname()}"
+            write_atomic(self.path / "holder", holder.encode())
+            for name, content in ((".gitignore", "*"), ("format", FORMAT)):
+                if not (self.path / name).exists():
+                    write_atomic(self.path / name, f"{content}\n".encode())
+            yield
+        finally:
+            (self.path / "holder").unlink(missing_ok=True)
+            lock.release()
+
+    def busy(self) -> str | None:
+        """Who is writing now, if anyone."""
+        from filelock import FileLock, Timeout
+
+        if not (self.path / "holder").exists():
+            return None
+        try:
+            with FileLock(self.path / "lock", timeout=0):
+                return None
+        except Timeout:
+            return self._holder()
+
+    def _holder(self) -> str:
+        try:
+            return read_text(self.path / "holder")
+        except InvalidInput:
+            return "another zicato process"

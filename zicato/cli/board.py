@@ -1,0 +1,125 @@
+"""`board list`, `add` and `remove`. They work on the live board."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from zicato.cli.common import (
+    json_option,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+    workspace_option,
+)
+from zicato.text import count, one_line
+
+if TYPE_CHECKING:
+    from zicato.contract.board import Board
+    from zicato.workspace.store import Workspace
+
+
+@click.group(epilog="Example: zicato board list")
+def board() -> None:
+    """List and change the board's entries."""
+
+
+@board.command("list", epilog="Example: zicato board list --json")
+@workspace_option
+@json_option
+def list_entries(workspace: Path, as_json: bool) -> None:
+    """Validate and list the entries. Runs none of the project's code."""
+    from zicato.contract.board import read_board
+    from zicato.contract.project import read_scoring
+
+    store = open_workspace(workspace)
+    live = read_board(store.root / "board.jsonl")
+    holdout = live.holdout(read_scoring(store.root / "scoring.json").holdout_fraction)
+    differs = note_difference(store, live)
+    if as_json:
+        entries = [
+            e.model_dump(exclude_none=True) | {"holdout": e.id in holdout} for e in live.entries
+        ]
+        print_json(
+            {
+                "entries": entries,
+                "disable_drift": sorted(live.disable_drift),
+                "differs_from_frozen": differs,
+            }
+        )
+        return
+    rows = (
+        (
+            entry.id,
+            entry.kind,
+            entry.expectation.kind if entry.expectation else "-",
+            len(entry.judges),
+            f"{entry.weight:g}",
+            "held out" if entry.id in holdout else "training",
+            one_line(", ".join(entry.tags), 60),
+        )
+        for entry in live.entries
+    )
+    print_table(["id", "kind", "expectation", "judges", "weight", "side", "tags"], rows)
+    say(f"\n{count(len(live.entries), 'entry', 'entries')}, {len(holdout):,} held out")
+
+
+@board.command(epilog="Example: zicato board add entry.json")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@workspace_option
+@json_option
+def add(file: Path, workspace: Path, as_json: bool) -> None:
+    """Add the entry in a JSON file, once it and its imports prove valid."""
+    from zicato.contract.board import add_entries
+    from zicato.contract.project import project_environment
+    from zicato.files import read_json
+
+    store = open_workspace(workspace)
+    with project_environment(store.root):
+        (entry,) = add_entries(store.root / "board.jsonl", [(file.name, read_json(file))])
+    _tell(store, "added", entry.id, as_json)
+
+
+@board.command(epilog="Example: zicato board remove refund_01")
+@click.argument("id")
+@workspace_option
+@json_option
+def remove(id: str, workspace: Path, as_json: bool) -> None:
+    """Remove an entry."""
+    from zicato.contract.board import remove_entry
+
+    store = open_workspace(workspace)
+    remove_entry(store.root / "board.jsonl", id)
+    _tell(store, "removed", id, as_json)
+
+
+def note_difference(store: "Workspace", live: "Board | None" = None) -> bool:
+    """Say so if the live board is not the open epoch's."""
+    from zicato.contract.board import read_board
+    from zicato.errors import InvalidInput
+
+    epoch, path = store.latest(), store.root / "board.jsonl"
+    if not epoch or path.read_bytes() == (epoch.folder / "board.jsonl").read_bytes():
+        return False
+    try:
+        differs = (live or read_board(path)).meaning() != epoch.board.meaning()
+    except InvalidInput:
+        differs = True
+    if differs:
+        say(
+            f"The board differs from the one frozen in {epoch.id}; evolve will open a new epoch.",
+            err=True,
+        )
+    return differs
+
+
+def _tell(store: "Workspace", verb: str, id: str, as_json: bool) -> None:
+    differs = note_difference(store)
+    if as_json:
+        print_json({verb: id, "differs_from_frozen": differs})
+    else:
+        say(f"{verb.capitalize()} {id}.")
+
+
+COMMANDS = [board]

@@ -1,0 +1,5 @@
+"""`zicato judges`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

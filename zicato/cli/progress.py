@@ -1,0 +1,96 @@
+"""Progress on stderr: a live line on a terminal, and plain log lines anywhere else."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import structlog
+
+from zicato.cli.common import say
+from zicato.cli.summaries import plan_lines
+from zicato.logs import ensure_logging
+from zicato.reports.figures import dollars
+from zicato.runner.budget import Budget
+from zicato.search.plan import Plan
+from zicato.text import one_line
+from zicato.workspace.records import (
+    GateClosed,
+    GateOpened,
+    ProposalFinished,
+    Record,
+    RunFinished,
+)
+
+LOG_EVERY = 30  # seconds
+
+log = structlog.get_logger()
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[Record | Plan, Budget], None]]:
+    ensure_logging()
+    with _display() as show:
+        warned: set[str] = set()
+
+        def watch(news: Record | Plan, budget: Budget) -> None:
+            match news:
+                case Plan():
+                    say("\n".join(plan_lines(news)), err=True)
+                case RunFinished():
+                    show(news.purpose, budget)
+                    why = one_line(news.abort_reason, 200)
+                    if news.status == "unmeasured" and not news.interrupted and why not in warned:
+                        warned.add(why)
+                        log.warning("a run could not be measured", entry=news.entry_id, why=why)
+                case ProposalFinished():
+                    for record in news.edits:
+                        if not record.example:
+                            log.info("trying an edit", id=record.id, mode=one_line(record.mode))
+                    for refusal in news.refused:
+                        log.info("refused an edit", why=one_line(refusal.why, 200))
+                case GateOpened():
+                    log.info("at the gate", challenger=news.challenger, pairs=len(news.pairs))
+                case GateClosed():
+                    log.info(news.decision, challenger=news.challenger, why=news.reason)
+
+        yield watch
+
+
+@contextlib.contextmanager
+def _display() -> Iterator[Callable[[str, Budget], None]]:
+    if not sys.stderr.isatty():
+        logged = time.monotonic()
+
+        def note(phase: str, budget: Budget) -> None:
+            nonlocal logged
+            if time.monotonic() - logged > LOG_EVERY:
+                logged = time.monotonic()
+                log.info(phase, runs=budget.finished, spent=dollars(budget.usd))
+
+        yield note
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.SpinnerColumn(),
+        "{task.description}",
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        "runs  {task.fields[spent]}",
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as live:
+        task = live.add_task("starting", total=None, spent="")
+
+        def update(phase: str, budget: Budget) -> None:
+            total, spent = budget.expected or budget.caps.runs, dollars(budget.usd)
+            live.update(
+                task, description=phase, completed=budget.finished, total=total, spent=spent
+            )
+
+        yield update

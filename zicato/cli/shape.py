@@ -1,0 +1,5 @@
+"""`zicato shape`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,97 @@
+"""`diff`, `apply`, `export` and `rollback`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from zicato.cli.common import (
+    command_line,
+    json_option,
+    open_project,
+    open_workspace,
+    print_json,
+    say,
+    workspace_option,
+)
+from zicato.text import count
+
+generation_argument = click.argument("generation", metavar="[GEN]", required=False)
+
+
+@click.command(epilog="Example: zicato diff v2")
+@generation_argument
+@workspace_option
+@json_option
+def diff(generation: str | None, workspace: Path, as_json: bool) -> None:
+    """Show what `apply` would change in your files. GEN defaults to the champion."""
+    from zicato.workspace.taking import pending, tree_diff
+
+    store, project = open_project(workspace)
+    files, conflicts = pending(store, project, generation)
+    text = tree_diff(project.source, files)
+    if as_json:
+        clashes = [{"diff": lost, "why": why} for lost, why in conflicts]
+        print_json({"files": list(files), "diff": text, "conflicts": clashes})
+        return
+    if sys.stdout.isatty():
+        say(text.replace("\r\n", "\n").rstrip("\n"))
+    else:
+        click.echo(text.encode(), nl=False)  # exactly, so that it can be used as a patch
+    for lost, why in conflicts:
+        say(f"Conflict: {why}\n{lost}", err=True)
+    if not text and not conflicts:
+        say("Your files already have everything in this generation.", err=True)
+
+
+@click.command(epilog="Example: zicato apply")
+@generation_argument
+@workspace_option
+@json_option
+def apply(generation: str | None, workspace: Path, as_json: bool) -> None:
+    """Write a generation's edits into your files, keeping your own changes."""
+    from zicato.workspace import taking
+
+    store, project = open_project(workspace)
+    store.generation(generation)
+    files = taking.apply(store, project, generation)
+    if as_json:
+        print_json({"files": files})
+    else:
+        say("\n".join(f"Updated {path}" for path in files) or "Nothing to apply.")
+
+
+@click.command(epilog="Example: zicato export /tmp/champion")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@generation_argument
+@workspace_option
+@json_option
+def export(folder: Path, generation: str | None, workspace: Path, as_json: bool) -> None:
+    """Write a generation's source tree to a new or empty folder."""
+    from zicato.workspace import taking
+
+    files = taking.export(open_workspace(workspace), folder, generation)
+    print_json({"files": files}) if as_json else say(
+        f"Wrote {count(len(files), 'file')} to {folder}."
+    )
+
+
+@click.command(epilog="Example: zicato rollback v0")
+@generation_argument
+@workspace_option
+@json_option
+def rollback(generation: str | None, workspace: Path, as_json: bool) -> None:
+    """Restore an earlier champion: by default, the one before this."""
+    from zicato.workspace import taking
+
+    store = open_workspace(workspace)
+    store.generation(generation)
+    record = taking.rollback(store, generation)
+    if as_json:
+        print_json({"champion": record.to, "banned": record.banned})
+    else:
+        say(f"{record.to} is champion again; {count(len(record.banned), 'edit')} barred.")
+        say(f"`{command_line('apply', workspace)}` undoes them in your files, if applied.")
+
+
+COMMANDS = [diff, apply, export, rollback]

@@ -1,0 +1,1 @@
+"""Results for people and for programs, all written from the records."""

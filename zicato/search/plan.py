@@ -1,0 +1,77 @@
+"""What an evolve is about to do, and what it can hope to show."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+from zicato.contract.board import LARGE_BOARD
+from zicato.contract.project import Project
+from zicato.contract.settings import DEFAULT_USD
+from zicato.search.power import Planner
+from zicato.search.search import GATE_SHARE
+from zicato.workspace.records import Caps, RunFinished
+
+ASSUMED_FLAKY = 0.2  # the share of pairs that differ by luck, until runs say otherwise
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    epoch: str | None  # None: a new one will be opened
+    rolled: list[str]
+    training: int
+    holdout: int
+    proposers: list[str]
+    caps: Caps
+    estimated_usd: float | None
+    smallest_gain: float | None  # in loss; None: this budget can show no gain
+    noise_measured: bool
+
+
+def caps_for(project: Project) -> Caps:
+    budget = project.settings.budget
+    return Caps(
+        runs=budget.runs or min(3000, max(200, 20 * len(project.board.entries))),
+        usd=budget.usd or DEFAULT_USD,
+        proposals=budget.proposals,
+        wall_clock_seconds=budget.wall_clock_seconds,
+    )
+
+
+def make_plan(
+    project: Project,
+    runs: Sequence[RunFinished],
+    *,
+    epoch: str | None,
+    rolled: list[str],
+    proposers: list[str],
+    rounds: int = 1,
+) -> Plan:
+    """`runs` are earlier ones, which tell what a run costs and how noisy it is."""
+    board, scoring, caps = project.board, project.scoring, caps_for(project)
+    runs = [run for run in runs[-5000:] if run.loss is not None]
+    each = fmean(run.usd for run in runs) if runs else 0.0
+    affordable = min(caps.runs, caps.usd / each) if each else caps.runs
+    repeats = defaultdict(list)
+    for run in runs:
+        repeats[run.entry_id, run.candidate, run.edits].append(run.loss or 0.0)
+    spreads = [variance(losses) for losses in repeats.values() if len(losses) > 1]
+    failure = scoring.pass_weight or scoring.drift_weight / 2
+    flaky = 2 * fmean(spreads) / failure**2 if len(spreads) >= 5 else ASSUMED_FLAKY
+    planner = Planner(
+        scoring, scoring.false_promotion_rate / rounds, len(board.entries) >= LARGE_BOARD
+    )
+    holdout = len(board.holdout(scoring.holdout_fraction))
+    return Plan(
+        epoch=epoch,
+        rolled=rolled,
+        training=len(board.entries) - holdout,
+        holdout=holdout,
+        proposers=proposers,
+        caps=caps,
+        estimated_usd=each * affordable if each else None,
+        smallest_gain=planner.smallest_gain(
+            int(GATE_SHARE * affordable / rounds / 2), flaky, failure
+        ),
+        noise_measured=len(spreads) >= 5,
+    )

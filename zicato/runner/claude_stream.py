@@ -141,7 +141,8 @@ class ClaudeStream:
         text = block.get("content") or ""
         if isinstance(text, list):
             text = "\n".join(part.get("text") or f"[{part.get('type')}]" for part in text)
-        failed = bool(block.get("is_error"))
+        # A shell command that exits non-zero, such as a failing test, is the tool working.
+        failed = bool(block.get("is_error")) and not text.startswith("Exit code ")
         self.session.observe_tool(
             call["name"],
             call.get("input"),

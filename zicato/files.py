@@ -51,13 +51,44 @@ def parse_json(text: str) -> Any:
     raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
 
 
-def read_json(path: Path) -> Any:
+def parse_json_file(text: str, name: str) -> Any:
     try:
-        return parse_json(read_text(path))
+        return parse_json(text)
     except json.JSONDecodeError as error:
-        raise InvalidInput(f"{path.name}:{error.lineno}: not valid JSON: {error.msg}") from error
+        raise InvalidInput(f"{name}:{error.lineno}: {json_fault(error)}") from error
     except ValueError as error:
-        raise InvalidInput(f"{path.name}: {error}") from error
+        raise InvalidInput(f"{name}: {error}") from error
+
+
+def parse_json_line(line: str, where: str) -> Any:
+    try:
+        return parse_json(line.rstrip("\r\n"))
+    except json.JSONDecodeError as error:
+        advice = "write one whole JSON object on each line"
+        raise InvalidInput(f"{where}: {json_fault(error)}; {advice}") from None
+    except ValueError as error:
+        raise InvalidInput(f"{where}: {error}") from None
+
+
+def read_json(path: Path) -> Any:
+    return parse_json_file(read_text(path), path.name)
+
+
+def json_fault(error: json.JSONDecodeError) -> str:
+    """The parser's complaint, with the fix for the slips that people make."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    fix = ""
+    if rest.startswith(("//", "/*", "#")):
+        fix = "; JSON has no comments, so remove it"
+    elif rest.startswith(("'", "\u201c", "\u201d", "\u2018")):
+        fix = '; use straight double quotes (")'
+    elif (before + rest[:2]).rstrip().endswith(",") or (before[-1:] == "," and rest[0] in "]}"):
+        fix = "; remove the last comma"
+    elif rest.startswith(("True", "False", "None")):
+        fix = "; write true, false or null"
+    elif "escape" in error.msg:
+        fix = "; write a backslash as two"
+    return f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}{fix}"
 
 
 def write_atomic(path: Path, data: bytes) -> None:

@@ -1,7 +1,7 @@
-"""`board list`, `add` and `remove`. They work on the live board."""
+"""`board list`, `add`, `remove` and `import`. They work on the live board."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,8 @@ from zicato.text import count, one_line
 if TYPE_CHECKING:
     from zicato.contract.board import Board
     from zicato.workspace.store import Workspace
+
+SHOWN_SKIPS = 20
 
 
 @click.group(epilog="Example: zicato board list")
@@ -92,6 +94,47 @@ def remove(id: str, workspace: Path, as_json: bool) -> None:
     store = open_workspace(workspace)
     remove_entry(store.root / "board.jsonl", id)
     _tell(store, "removed", id, as_json)
+
+
+@board.command("import", epilog="Example: zicato board import tickets.csv --expected intent")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--input", metavar="COLUMN", help="The tasks; found if it has a usual name.")
+@click.option("--expected", metavar="COLUMN", help="The answers; likewise. '' takes none.")
+@click.option("--tags", metavar="COLUMNS", multiple=True, help="Columns whose cells become tags.")
+@click.option(
+    "--match",
+    type=click.Choice(["exact", "contains", "meaning"]),
+    default="exact",
+    show_default=True,
+    help="How a reply is compared with the answer; meaning asks the auxiliary model.",
+)
+@click.option(
+    "--budget-seconds",
+    type=click.IntRange(1, 10**9),
+    default=300,
+    show_default=True,
+    help="Each entry's wall-clock budget.",
+)
+@workspace_option
+@json_option
+def import_rows(file: Path, workspace: Path, as_json: bool, **options: Any) -> None:
+    """Add the new rows of a CSV, TSV, JSON or JSONL file."""
+    from zicato.contract.importing import import_entries
+
+    store = open_workspace(workspace)
+    result = import_entries(store.root / "board.jsonl", file, **options)
+    for reason in result.skipped[:SHOWN_SKIPS]:
+        say(f"Skipped {reason}", err=True)
+    differs = note_difference(store)
+    if as_json:
+        print_json(vars(result) | {"differs_from_frozen": differs})
+        return
+    answers = repr(result.expected_column) if result.expected_column else "none"
+    say(f"Tasks: {result.input_column!r}. Answers: {answers}.")
+    say(
+        f"Added {count(len(result.added), 'entry', 'entries')}; "
+        f"{result.known:,} there already, {len(result.skipped):,} skipped."
+    )
 
 
 def note_difference(store: "Workspace", live: "Board | None" = None) -> bool:

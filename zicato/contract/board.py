@@ -13,7 +13,7 @@ from typing import Any
 from zicato.contract.entry import Entry, Header
 from zicato.contract.schema import validate
 from zicato.errors import InvalidInput, nearest
-from zicato.files import decode, parse_json, read_bytes, write_atomic
+from zicato.files import decode, parse_json_line, read_bytes, write_atomic
 from zicato.imports import load, project_imports
 
 MAX_ENTRIES = 100_000
@@ -144,15 +144,7 @@ def _lines(data: bytes, name: str) -> list[str]:
 def _object(line: str, where: str) -> dict[str, Any]:
     if len(line) > MAX_LINE:
         raise InvalidInput(f"{where}: over the limit of {MAX_LINE >> 20} MB for a line")
-    try:
-        fields = parse_json(line)
-    except json.JSONDecodeError as error:
-        raise InvalidInput(
-            f"{where}: not valid JSON at column {error.colno}: {error.msg}; "
-            "write one whole JSON object on each line"
-        ) from None
-    except ValueError as error:
-        raise InvalidInput(f"{where}: {error}") from None
+    fields = parse_json_line(line, where)
     if not isinstance(fields, dict):
         raise InvalidInput(f"{where}: each line must be one JSON object")
     return fields

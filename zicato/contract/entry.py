@@ -160,6 +160,12 @@ class Entry(UserModel):
             raise ValueError(f"{repeated[0]!r} is listed twice; keep one")
         return judges
 
+    @model_validator(mode="after")
+    def _has_answer(self) -> Self:
+        if self.expected is None and any(s.startswith("zicato.predicates") for s in self.code()):
+            raise ValueError("expected: a built-in predicate compares the reply with it; add it")
+        return self
+
     @property
     def script(self) -> list[str]:
         """The user's turns, where they are fixed."""

@@ -1,0 +1,33 @@
+"""A support agent. It calls the tool whose description and examples are nearest in meaning."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from encoder import embed
+from tools import TOOLS, ToolError
+
+import zicato
+
+EXAMPLES = Path(__file__).with_name("examples.jsonl")
+TRIES = 2
+
+
+def rank_tools(message: str) -> list[str]:
+    """Every tool's name, the likeliest first."""
+    vectors = {name: embed(tool.__doc__ or name) for name, tool in TOOLS.items()}
+    for line in filter(str.strip, EXAMPLES.read_text(encoding="utf-8").split("\n")):
+        example = json.loads(line)
+        vectors[example["output"]] = vectors[example["output"]] + embed(example["input"])
+    meaning = embed(message)
+    likeness = {name: meaning @ vector / np.linalg.norm(vector) for name, vector in vectors.items()}
+    return sorted(TOOLS, key=lambda name: -likeness[name])
+
+
+def run(message: str, session: zicato.Session) -> str:
+    for name in rank_tools(message)[:TRIES]:
+        try:
+            return TOOLS[name](session.context.get("order", "none"))
+        except ToolError:
+            continue
+    return "Sorry, I could not help with that."

@@ -1,20 +1,60 @@
 """Numbers in words, the same in every report."""
 
-from zicato.workspace.records import Estimate, GateClosed
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Protocol
+
+from zicato.text import count, markdown
+from zicato.workspace.records import GateClosed
+
+NO_FIGURE = "-"
 
 
-def points(estimate: Estimate) -> str:
+class Ranged(Protocol):
+    """A stored `Estimate`, or an `Interval` fresh from the statistics."""
+
+    @property
+    def value(self) -> float: ...
+    @property
+    def low(self) -> float: ...
+    @property
+    def high(self) -> float: ...
+
+
+def points(estimate: Ranged) -> str:
     """A change in score, in hundredths."""
     value, low, high = (100 * n for n in (estimate.value, estimate.low, estimate.high))
-    return f"{value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+    return f"{value:+z.1f} points (95% interval {low:+z.1f} to {high:+z.1f})"
 
 
-def with_interval(estimate: Estimate) -> str:
-    return f"{estimate.value:.3f} (95% interval {estimate.low:.3f} to {estimate.high:.3f})"
+def with_interval(estimate: Ranged, form: str = "z.3f") -> str:
+    """Give `form=".1%"` for a rate."""
+    low, high = estimate.low, estimate.high
+    return f"{estimate.value:{form}} (95% interval {low:{form}} to {high:{form}})"
+
+
+def figure(value: float | None, form: str = "z.3f") -> str:
+    return NO_FIGURE if value is None else format(value, form)
 
 
 def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def spending(runs: int, unmeasured: int, proposals: int, usd: float) -> str:
+    lost = f" ({unmeasured:,} unmeasured)" if unmeasured else ""
+    return f"{count(runs, 'run')}{lost}, {count(proposals, 'proposal')}, {dollars(usd)}"
 
 
 def gate_figures(gate: GateClosed) -> list[tuple[str, str]]:
@@ -25,3 +65,10 @@ def gate_figures(gate: GateClosed) -> list[tuple[str, str]]:
         ("Held-out fall in loss", gate.holdout_gain and with_interval(gate.holdout_gain)),
     ]
     return [(name, text) for name, text in rows if text]
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Every cell is escaped."""
+    lines = [" | ".join(markdown(str(cell)) for cell in row) for row in (header, *rows)]
+    lines.insert(1, " | ".join("---" for _ in header))
+    return "\n".join(f"| {line} |" for line in lines)

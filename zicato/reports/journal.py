@@ -1,32 +1,52 @@
-"""`journal.md` and `analysis.md`."""
+"""The journal in words, for the terminal and `journal.md`; and a closed epoch's `analysis.md`."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from zicato.files import write_atomic
-from zicato.reports.figures import dollars, gate_figures
-from zicato.reports.results import changes
-from zicato.search.profile import profile
+from zicato.reports.figures import dollars, gate_figures, moment, spending, with_interval
 from zicato.text import code_block, count, markdown
+from zicato.workspace import records
 from zicato.workspace.history import History
-from zicato.workspace.records import (
-    Applied,
-    EpochClosed,
-    EpochOpened,
-    EvolveFinished,
-    GateClosed,
-    ProposalFinished,
-    Record,
-    RolledBack,
-)
 from zicato.workspace.store import Epoch
+
+TONES = {"promoted": "good", "rejected": "bad", "deferred": "warning"}
+
+
+@dataclass(frozen=True)
+class Note:
+    """What one record has to say to a reader."""
+
+    at: float
+    title: str
+    tone: str = "heading"
+    facts: Sequence[tuple[str, str]] = ()
+    diffs: Sequence[tuple[str, str]] = ()  # each under its caption
+
+
+def notes(history: History) -> Iterator[Note]:
+    """Proposals are many and much alike, so those of one search are told together."""
+    proposals: list[records.ProposalFinished] = []
+    for record in history.records:
+        if isinstance(record, records.ProposalFinished):
+            proposals.append(record)
+        elif note := _note(record, history):
+            yield from _proposals(proposals)
+            yield note
+            proposals = []
+    yield from _proposals(proposals)
 
 
 def journal_text(epoch: Epoch) -> str:
-    history = epoch.outline
-    parts = [f"# Journal of {markdown(epoch.id)}", *filter(None, [markdown(epoch.info.goal)])]
-    for record in history.records:
-        parts += _told(record, history)
+    parts = [f"# Journal of {markdown(epoch.id)}"]
+    parts += [f"Goal: {markdown(epoch.info.goal)}"] if epoch.info.goal else []
+    for note in notes(epoch.outline):
+        facts = [("When", moment(note.at)), *note.facts]
+        parts.append(f"## {markdown(note.title)}")
+        parts.append("\n".join(f"- {name}: {markdown(text)}" for name, text in facts))
+        for caption, diff in note.diffs:
+            parts += [markdown(caption), code_block(diff, "diff")]
     return "\n\n".join(parts) + "\n"
 
 
@@ -35,61 +55,73 @@ def write_journal(epoch: Epoch) -> None:
 
 
 def close_epoch(epoch: Epoch, reason: str) -> None:
-    write_atomic(epoch.folder / "analysis.md", "\n\n".join(_analysis(epoch)).encode() + b"\n")
-    epoch.record(EpochClosed(reason=reason))
+    from zicato.reports.analysis import analysis_text  # it needs numpy, and `journal` does not
+
+    write_atomic(epoch.folder / "analysis.md", analysis_text(epoch).encode())
+    epoch.record(records.EpochClosed(reason=reason))
     epoch.journal.close()
     write_journal(epoch)
 
 
-def _told(record: Record, history: History) -> Iterator[str]:
-    when = f"{datetime.fromtimestamp(record.at, UTC):%Y-%m-%d %H:%M} UTC"
+def _note(record: records.Record, history: History) -> Note | None:
+    at = record.at
     match record:
-        case EpochOpened():
+        case records.EpochOpened():
             cause = f", as {' and '.join(record.rolled)} changed" if record.rolled else ""
-            yield f"Opened {when}{cause}. {count(len(record.carried), 'edit')} carried into v0."
-            for conflict in record.conflicts:
-                yield f"Not carried, and your own change wins: {markdown(conflict.why)}."
-                yield code_block(conflict.diff, "diff")
-        case ProposalFinished():
-            reasons = [*filter(None, [record.error]), *(refusal.why for refusal in record.refused)]
-            yield from (f"- Proposal {record.number} refused: {markdown(why)}" for why in reasons)
-        case GateClosed():
-            yield f"## {record.challenger} against {record.champion}: {record.decision}"
-            yield f"{when}: {markdown(record.reason)}."
-            cost = ("Cost of the gate", f"{count(record.runs, 'run')}, {dollars(record.usd)}")
-            yield "\n".join(f"- {name}: {text}" for name, text in [*gate_figures(record), cost])
-            for change in changes(history, history.generations[record.challenger].edits):
-                yield f"Hypothesis: {markdown(change.hypothesis) or 'none given'}"
-                yield code_block(change.diff, "diff")
-        case EvolveFinished():
-            spent = f"{count(record.runs, 'run')}, {count(record.proposals, 'proposal')}"
-            why = markdown(record.detail or record.stop_reason)
-            yield f"**Evolve ended** {when}, after {spent} and {dollars(record.usd)}: {why}."
-        case Applied():
-            yield f"Applied {record.generation} to the project's files, {when}."
-        case RolledBack():
-            yield f"Rolled back to {record.to}, {when}; {count(len(record.banned), 'edit')} barred."
-        case EpochClosed():
-            yield f"Closed {when}: {markdown(record.reason)}."
+            carried = [("Carried into v0", count(len(record.carried), "edit"))]
+            lost = [
+                (f"Not carried, and your own change wins: {conflict.why}", conflict.diff)
+                for conflict in record.conflicts
+            ]
+            return Note(at, f"Opened{cause}", facts=carried if record.carried else (), diffs=lost)
+        case records.EvolveStarted():
+            caps = [("Budget", f"{count(record.caps.runs, 'run')}, {dollars(record.caps.usd)}")]
+            return Note(at, f"Evolve {'resumed' if record.resumes else 'started'}", facts=caps)
+        case records.SearchFinished() if record.effects:
+            tried = count(len(record.effects), "edit")
+            return Note(at, f"Search chose {len(record.chosen)} of {tried}")
+        case records.GateClosed():
+            return _gate(record, history)
+        case records.EvolveFinished():
+            spent = spending(record.runs, record.unmeasured, record.proposals, record.usd)
+            facts = [("Why", record.detail or record.stop_reason), ("Spent", spent)]
+            return Note(at, f"Evolve {'stopped' if record.interrupted else 'ended'}", facts=facts)
+        case records.Applied():
+            return Note(at, f"Applied {record.generation} to the project's files")
+        case records.RolledBack():
+            barred = [("Barred", count(len(record.banned), "edit"))]
+            return Note(at, f"Rolled back to {record.to}", "warning", barred)
+        case records.EpochClosed():
+            return Note(at, f"Closed: {record.reason}")
+    return None
 
 
-def _analysis(epoch: Epoch) -> Iterator[str]:
-    history = epoch.history
-    gates = history.all(GateClosed)
-    yield f"# Analysis of {markdown(epoch.id)}"
-    yield (
-        f"The champion is {history.champion}, after {count(len(history.runs), 'run')}, "
-        f"{count(len(history.edits), 'edit')} and {count(len(gates), 'gate')}."
+def _proposals(proposals: Sequence[records.ProposalFinished]) -> Iterator[Note]:
+    reasons = Counter(("Failed", p.error) for p in proposals if p.error)
+    reasons.update(("Refused", refusal.why) for p in proposals for refusal in p.refused)
+    facts = [
+        (name, f"{why} ({times} times)" if times > 1 else why)
+        for (name, why), times in reasons.most_common()
+    ]
+    if proposals:
+        edits = count(sum(len(proposal.edits) for proposal in proposals), "edit")
+        yield Note(
+            proposals[-1].at, f"{count(len(proposals), 'proposal')} gave {edits}", facts=facts
+        )
+
+
+def _gate(gate: records.GateClosed, history: History) -> Note:
+    cost = ("Cost of the gate", f"{count(gate.runs, 'run')}, {dollars(gate.usd)}")
+    diffs = []
+    for id in history.generations[gate.challenger].edits:
+        record, effect = history.edits[id], history.effects.get(id)
+        estimate = f" Estimated fall in loss: {with_interval(effect)}." if effect else ""
+        hypothesis = record.hypothesis.rstrip(". \n") or "none given"
+        diffs.append((f"Hypothesis: {hypothesis}.{estimate}", record.edit.diff()))
+    return Note(
+        gate.at,
+        f"{gate.challenger} against {gate.champion}: {gate.decision}",
+        TONES[gate.decision],
+        [("Why", gate.reason), *gate_figures(gate), cost],
+        diffs,
     )
-    for gate in gates:
-        yield f"## {gate.challenger}: {gate.decision}"
-        lines = [markdown(gate.reason), *(f"{name}: {text}" for name, text in gate_figures(gate))]
-        yield "\n".join(f"- {line}" for line in lines)
-    for name in dict.fromkeys(["v0", history.champion]):
-        own = [
-            r for r in history.runs if r.candidate == name and (r.gate is not None or not r.edits)
-        ]
-        if modes := profile(own, epoch.board.by_id).modes[:10]:
-            yield f"## Failure modes of {name}"
-            rows = [f"| {markdown(m.mode)} | {m.loss:.3f} | {m.entries} |" for m in modes]
-            yield "\n".join(["| Mode | Loss | Entries |", "|---|---|---|", *rows])

@@ -1,0 +1,120 @@
+"""What the reading commands print, as lines of text."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from zicato.cli.common import command_line
+from zicato.cli.terminal import Toned, diff_lines, labelled
+from zicato.reports.figures import dollars, duration, figure, gate_figures, moment, spending
+from zicato.text import clip, count, one_line
+from zicato.workspace.records import Loss, RunLabel
+
+if TYPE_CHECKING:
+    from zicato.reports.conversation import Step
+    from zicato.reports.journal import Note
+    from zicato.reports.status import Status
+
+SHOWN = 8
+
+
+def next_line(workspace: Path, *commands: str) -> str:
+    steps = ", then ".join(f"`{command_line(command, workspace)}`" for command in commands)
+    return Toned(f"Next: {steps}", "hint")
+
+
+def edit_lines(diffs: Sequence[str]) -> Iterator[str]:
+    """The first few edits, a line each."""
+    for diff in diffs[:SHOWN]:
+        point, *lines = diff.split("\n")
+        added = [line for line in lines if line.startswith("+")] or lines
+        yield f"  {point.removeprefix('@@ ')}: {one_line(' '.join(added), 90)}"
+    if (more := len(diffs) - SHOWN) > 0:
+        yield f"  … and {more:,} more"
+
+
+def status_lines(status: "Status", workspace: Path) -> Iterator[str]:
+    if status.epoch:
+        yield from labelled(_standing(status))
+    else:
+        yield "No epoch yet."
+    if status.problems:
+        yield Toned("\nThe live files are not valid:", "bad")
+        yield from (f"  {problem}" for problem in status.problems[:SHOWN])
+    if status.drifted:
+        parts = " and ".join(status.drifted)
+        yield Toned(f"\nThe {parts} changed; the next evolve opens a new epoch.", "warning")
+    for carried, origin in ((True, "carried from earlier epochs"), (False, "of the champion")):
+        if diffs := [edit.diff for edit in status.unapplied if edit.carried == carried]:
+            yield Toned(f"\nNever applied: {count(len(diffs), 'edit')} {origin}", "warning")
+            yield from edit_lines(diffs)
+    if not status.busy:
+        steps = ["diff", "apply"] if status.unapplied else ["evolve"]
+        yield ""
+        yield next_line(workspace, *(["doctor"] if status.problems else steps))
+
+
+def _standing(status: "Status") -> Iterator[tuple[str, str]]:
+    yield "Epoch", f"{status.epoch} ({'closed' if status.closed else 'open'})"
+    if status.goal:
+        yield "Goal", one_line(status.goal)
+    beat = f", which beat {status.promotion.champion}" if status.promotion else ""
+    yield "Champion", f"{status.champion}{beat}"
+    if status.promotion:
+        yield from gate_figures(status.promotion)[:2]
+    if evolve := status.evolve:
+        spent = spending(evolve.runs, evolve.unmeasured, evolve.proposals, evolve.usd)
+        caps = f"{count(evolve.caps.runs, 'run')}, {dollars(evolve.caps.usd)}"
+        doing = f" ({status.phase})" if status.phase else ""
+        took = f"{duration(evolve.seconds)} from {moment(evolve.started_at)}"
+        yield "Evolve", f"{evolve.state}{doing}, {took}"
+        if evolve.stop_reason:
+            yield "Outcome", one_line(evolve.detail or evolve.stop_reason, 200)
+        yield "Spent", f"{spent}, of {caps}"
+    if status.open_gate:
+        yield "At the gate", status.open_gate
+    if status.busy:
+        yield "Busy", status.busy
+
+
+def journal_lines(notes: "Sequence[Note]") -> Iterator[str]:
+    for note in notes:
+        yield Toned(f"{moment(note.at)}  {one_line(note.title, 200)}", note.tone)
+        yield from labelled(((name, one_line(text, 400)) for name, text in note.facts), "    ")
+        for caption, diff in note.diffs:
+            yield f"\n    {one_line(caption, 400)}"
+            yield from diff_lines(diff, "      ")
+        yield ""
+
+
+def run_heading(epoch: str, run: RunLabel) -> Iterator[str]:
+    on_trial = f" with {count(len(run.edits), 'edit')}" if run.purpose == "search" else ""
+    yield Toned(f"{run.run_id}  {run.entry_id}", "heading")
+    rows = [("Of", f"{run.candidate}{on_trial if run.edits else ''} in {epoch} ({run.purpose})")]
+    if isinstance(run, Loss):
+        cost = [duration(run.runtime_ms / 1000), count(run.tokens_spent, "token"), dollars(run.usd)]
+        rows += [
+            ("Status", one_line(": ".join(filter(None, [run.status, run.abort_reason])), 300)),
+            ("Loss", f"{figure(run.loss)}, score {figure(run.score, 'g')}"),
+            ("Cost", ", ".join(cost)),
+        ]
+    else:
+        rows.append(("Status", "not finished"))
+    yield from labelled(rows)
+
+
+def step_lines(steps: "Sequence[Step]", limit: int) -> Iterator[str]:
+    def block(label: str, text: str) -> str:
+        # Later lines are indented, so that none can pose as a step.
+        return f"{label:11}" + clip(text, limit).rstrip().replace("\n", "\n" + " " * 11)
+
+    tones = {"user": "heading", "reasoning": "quiet", "tool": "hint", "check": "good"}
+    for step in steps:
+        tone = "bad" if step.failed and step.role != "tool" else tones.get(step.role, "")
+        yield Toned(block(step.role, step.text), tone)
+        if step.result:
+            label = "  error" if step.failed and step.role == "tool" else "  ->"
+            yield Toned(block(label, step.result), "bad" if step.failed else "quiet")
+        for drift in step.drifts:
+            text = f"{drift.kind} ({drift.severity}) {drift.detail}"
+            yield Toned(block("  drift", text), "warning")

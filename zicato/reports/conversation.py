@@ -1,0 +1,73 @@
+"""A run as a reader follows it: each step in order, with its drifts in place."""
+
+import bisect
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from zicato import events
+from zicato.errors import InvalidInput
+from zicato.grading.detectors import Drift, detect
+from zicato.workspace.records import RunLabel
+from zicato.workspace.store import Epoch, Workspace
+
+
+@dataclass(frozen=True)
+class Step:
+    role: str  # user, agent, reasoning, tool, handoff, provider, ended or check
+    text: str
+    result: str = ""  # of a tool, or what lies behind an ending
+    failed: bool = False
+    drifts: list[Drift] = field(default_factory=list)
+
+
+def steps(ledger: Sequence[events.Event], disabled: Collection[str] = ()) -> list[Step]:
+    told = [(event.ts_ms, step) for event in ledger if (step := _step(event))]
+    # A judge speaks after the step that it judges, and may do so after the run has been checked.
+    acts = [(at, step) for at, step in told if step.role != "check"]
+    times = [at for at, _ in acts]
+    for drift in detect(ledger):
+        if acts and drift.kind not in disabled:
+            place = bisect.bisect_right(times, drift.ts_ms or times[-1])
+            acts[max(place - 1, 0)][1].drifts.append(drift)
+    return [step for _, step in told]
+
+
+def find_run(workspace: Workspace, name: str) -> tuple[Epoch, RunLabel]:
+    """By its folder, since a journal may be long. `r12` or `12` will do for `r000012`."""
+    if number := re.fullmatch(r"r?([0-9]{1,12})", name):
+        run_id = f"r{int(number[1]):06}"
+        for epoch in reversed(workspace.epochs()):
+            for folder in epoch.folder.glob(f"runs/*/{run_id}"):
+                place = RunLabel(
+                    run_id=run_id, entry_id=folder.parent.name, purpose="measure", candidate=""
+                )
+                finished = epoch.journal.loss(place)
+                return epoch, finished or epoch.history.unfinished.get(run_id, place)
+    raise InvalidInput(f"no run {name!r}; `zicato run` and `zicato profile` name some")
+
+
+def _step(event: events.Event) -> Step | None:
+    match event:
+        case events.UserTurn():
+            return Step("user", event.text)
+        case events.Reply():
+            return Step("agent", event.text)
+        case events.Reasoning():
+            return Step("reasoning", event.text)
+        case events.Handoff():
+            return Step("handoff", event.agent_name)
+        case events.ToolObserved():
+            result = event.error_message if event.is_error else event.result_preview
+            return Step("tool", f"{event.tool_name}({event.args_preview})", result, event.is_error)
+        case events.ProviderFailed():
+            return Step("provider", event.detail, failed=True)
+        case events.Ended() if event.outcome != "completed":
+            behind = event.traceback or event.output
+            return Step("ended", f"{event.outcome}: {event.reason}", behind, failed=True)
+        case events.Checked():
+            verdict = f"{'passed' if event.passed else 'failed'}, score {event.score:g}"
+            return Step("check", verdict, event.detail, failed=not event.passed)
+        case events.GradingFailed():
+            return Step("check", "could not be graded", event.detail, failed=True)
+    return None

@@ -1,0 +1,64 @@
+"""Which runs speak for which version of the agent."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from zicato.contract.board import read_board
+from zicato.contract.entry import Entry
+from zicato.errors import InvalidInput
+from zicato.workspace.history import History
+from zicato.workspace.records import RunFinished
+from zicato.workspace.store import Epoch, Workspace
+
+
+@dataclass(frozen=True)
+class Sample:
+    epoch: str
+    candidate: str
+    runs: list[RunFinished]
+    entries: Mapping[str, Entry]
+
+
+def generation_runs(history: History) -> dict[str, list[RunFinished]]:
+    """The measured runs that evolves made of each generation as it is, with no edits on trial."""
+    found: dict[str, list[RunFinished]] = {name: [] for name in history.generations}
+    for run in history.runs:
+        pure = run.purpose == "gate" or (run.purpose == "search" and not run.edits)
+        if pure and run.loss is not None:
+            found[run.candidate].append(run)
+    return found
+
+
+def measurements(history: History) -> list[list[RunFinished]]:
+    """The measured runs of each `zicato run`, oldest first. Files may change between them."""
+    starts = [record.at for record in history.records if record.type == "measure_started"]
+    found = defaultdict(list)
+    for run in history.runs:
+        if run.purpose == "measure" and run.loss is not None:
+            found[bisect.bisect_left(starts, run.at)].append(run)
+    return list(found.values())
+
+
+def sample_of(workspace: Workspace, name: str | None = None) -> Sample:
+    """The runs of a generation or of `live`; by default, of whatever was measured last."""
+    epoch, generation = workspace.generation(None if name == "live" else name)
+    history = epoch.history
+    batches = measurements(history)
+    wanted = name and ("live" if name == "live" else generation.name)
+    batch = next((runs for runs in batches[::-1] if wanted in (None, runs[0].candidate)), [])
+    own = [] if name == "live" else generation_runs(history)[generation.name]
+    if batch and (not own or (not name and batch[-1].at > own[-1].at)):
+        return Sample(epoch.id, batch[0].candidate, batch, _live_entries(workspace, epoch))
+    if not own:
+        raise InvalidInput(
+            f"{epoch.id} has no measured run of {wanted or generation.name}; "
+            "`zicato run` or `zicato evolve` makes some"
+        )
+    return Sample(epoch.id, generation.name, own, epoch.board.by_id)
+
+
+def _live_entries(workspace: Workspace, epoch: Epoch) -> dict[str, Entry]:
+    """`zicato run` uses the live board, which may have entries that the epoch has not."""
+    return epoch.board.by_id | read_board(workspace.root / "board.jsonl").by_id

@@ -70,8 +70,26 @@ class ProviderFailed(Event):
 
     kind: str = "provider_failed"
     detail: str
+    role: Role = "agent"
     permanent: bool = False
     retry_after: float = 0.0
+
+
+@dataclass(kw_only=True)
+class Calling(Event):
+    """The agent's own client awaits its provider, or no longer does. It is not recorded."""
+
+    kind: str = "calling"
+    call: int
+    active: bool = True
+
+
+@dataclass(kw_only=True)
+class Noted(Event):
+    """Facts that a harness records for its own job to read back. Grading ignores them."""
+
+    kind: str = "noted"
+    data: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -108,6 +126,14 @@ class GradingFailed(Event):
 
 
 @dataclass(kw_only=True)
+class Graded(Event):
+    """A stage of grading has given all of its findings, so a restart need not repeat it."""
+
+    kind: str = "graded"
+    by: Literal["code", "model"]
+
+
+@dataclass(kw_only=True)
 class Ended(Event):
     """The harness is done."""
 
@@ -117,6 +143,56 @@ class Ended(Event):
     traceback: str = ""
     output: str = ""  # the end of what it printed
     runtime_ms: int = 0
+    left_state: bool = False  # files or a set-up that its predicate may read, and that do not last
+
+
+class ToolCall(dict[str, Any]):
+    """A tool call as a predicate sees it: `call.name`, `.args`, `.result` and `.error`.
+
+    It is also the ledger's item, so `call["tool_name"]` works as it does in a judge.
+    """
+
+    @property
+    def name(self) -> str:
+        return str(self["tool_name"])
+
+    @property
+    def args(self) -> Any:
+        return _parsed(self["args_preview"])
+
+    @property
+    def result(self) -> Any:
+        return _parsed(self["result_preview"])
+
+    @property
+    def error(self) -> str:
+        return str(self["error_message"])
+
+    def __missing__(self, key: str) -> Any:
+        if key not in ("name", "args", "result", "error"):
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(f"a tool call has name, args, result and error, but no {key}")
+        return self[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
+
+def _parsed(preview: str) -> Any:
+    """The value that a preview shows, or the preview itself if that is not JSON."""
+    import json
+
+    try:
+        return json.loads(preview)
+    except ValueError:
+        return preview
 
 
 _KINDS = {vars(cls)["kind"]: cls for cls in Event.__subclasses__()}
@@ -134,6 +210,10 @@ def only(cls: type[E], events: Iterable[Event]) -> list[E]:
 def last(cls: type[E], events: Iterable[Event]) -> E | None:
     found = only(cls, events)
     return found[-1] if found else None
+
+
+def tool_calls(events: Iterable[Event]) -> tuple[ToolCall, ...]:
+    return tuple(ToolCall(vars(event)) for event in only(ToolObserved, events))
 
 
 def conversation(events: Iterable[Event]) -> list[dict[str, str]]:

@@ -25,7 +25,15 @@ from zicato.search.proposers import plug_in, proposer_names
 from zicato.search.rewrite import Rewrite
 from zicato.search.rounds import Stop, play
 from zicato.workspace.epochs import drifted, open_epoch
-from zicato.workspace.records import Caps, EvolveFinished, EvolveStarted, GateClosed, Record, Spent
+from zicato.workspace.records import (
+    Caps,
+    EvolveFinished,
+    EvolveStarted,
+    GateClosed,
+    MeasureStarted,
+    Record,
+    Spent,
+)
 from zicato.workspace.store import Epoch, Workspace
 
 log = structlog.get_logger()
@@ -151,6 +159,7 @@ async def run(
         runner.seed, runner.budget = options.seed, Budget()
         runner.budget.expected = len(jobs)
         runner.watchers.append(lambda record: options.watch(record, runner.budget))
+        runner.record(MeasureStarted(candidate=candidate))
         runs = await map_limited(runner.measure, jobs, project.settings.harness.slots)
         return measurement(epoch.id, candidate, runs, project.board, project.scoring, runner.budget)
 
@@ -196,11 +205,13 @@ def _current_epoch(
 
 def _start(epoch: Epoch, runner: Runner, caps: Caps) -> float:
     """Take up an interrupted evolve's budget, or a new one. Returns the error rate left."""
-    budget, interrupted_at = latest_spending(epoch.journal.read())
+    budget, interrupted_at = latest_spending(epoch.journal.tail())
     resumes = interrupted_at is not None and time.time() - interrupted_at < RESUME_SECONDS
     runner.budget = budget if resumes else Budget()
     runner.budget.caps = caps
-    runner.record(EvolveStarted(caps=caps, seed=runner.seed, resumes=resumes))
+    runner.record(
+        EvolveStarted(caps=caps, seed=runner.seed, resumes=resumes, spent=runner.budget.spending())
+    )
     alpha = runner.scoring.false_promotion_rate
     for record in runner.history.records:
         if isinstance(record, EvolveStarted) and not record.resumes:

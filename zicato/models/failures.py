@@ -47,7 +47,7 @@ def status_failure(status: int, text: str, retry_after: float = 0.0) -> Failure 
 
 def _failure(error: BaseException) -> Failure | None:
     if isinstance(error, Unavailable):
-        return Failure(str(error) or "unavailable")
+        return getattr(error, "failure", None) or Failure(str(error) or "unavailable")
     names = {cls.__name__ for cls in type(error).__mro__ if cls.__module__.split(".")[0] in _SDKS}
     text = f"{type(error).__name__}: {error}"
     if "APIStatusError" in names:

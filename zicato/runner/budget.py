@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from zicato.events import Usage
 from zicato.workspace.records import (
     Caps,
+    Checkpoint,
     EvolveFinished,
     EvolveStarted,
     ProposalStarted,
     Record,
     RunFinished,
     RunStarted,
+    Spending,
     Spent,
 )
 
@@ -26,6 +28,41 @@ class OutOfBudget(Exception):
 
 
 @dataclass
+class Pace:
+    """What a run takes in time and dollars, going by those since this process began."""
+
+    since: dict[str, float] = field(default_factory=dict)  # of the runs in flight
+    last: float = 0.0
+    busy_seconds: float = 0.0  # with any run in flight; a gate never waits for a proposer
+    slot_seconds: float = 0.0
+    run_seconds: float = 0.0
+    measured: int = 0
+    usd: float = 0.0
+
+    def count(self, record: RunStarted | RunFinished) -> None:
+        if self.since:
+            passed = max(0.0, record.at - self.last)
+            self.busy_seconds += passed
+            self.slot_seconds += passed * len(self.since)
+        self.last = record.at
+        if isinstance(record, RunStarted):
+            self.since[record.run_id] = record.at
+            return
+        began = self.since.pop(record.run_id, record.at)
+        if record.loss is not None:  # a run lost to an outage looks cheaper than it will be
+            self.measured += 1
+            self.run_seconds += max(0.0, record.at - began)
+            self.usd += record.usd
+
+    def runs_in(self, seconds: float) -> float:
+        """How many runs, those in flight among them, would be done in this time."""
+        if not (self.run_seconds and self.busy_seconds):
+            return math.inf
+        each, together = self.run_seconds / self.measured, self.slot_seconds / self.busy_seconds
+        return together * seconds / each
+
+
+@dataclass
 class Budget:
     caps: Caps = UNLIMITED
     expected: int | None = None  # runs, where the job knows beforehand
@@ -35,26 +72,45 @@ class Budget:
     proposals: int = 0
     usd: float = 0.0
     run_usd: float = 0.0  # of finished runs
+    proposer_usd: float = 0.0
     earlier_seconds: float = 0.0
     priced: bool = False  # whether the agent's own spend has been seen
     unpriced: set[str] = field(default_factory=set)
     started: float = field(default_factory=time.monotonic)
+    pace: Pace = field(default_factory=Pace)
+
+    @classmethod
+    def after(cls, spent: Spending, caps: Caps) -> "Budget":
+        counts = spent.model_dump(exclude={"seconds"})
+        usd = spent.run_usd + spent.proposer_usd
+        return cls(caps, usd=usd, earlier_seconds=spent.seconds, **counts)
+
+    def spending(self) -> Spending:
+        return Spending(**{name: getattr(self, name) for name in Spending.model_fields})
 
     @property
     def seconds(self) -> float:
         return self.earlier_seconds + time.monotonic() - self.started
 
+    @property
+    def seconds_left(self) -> float:
+        return (self.caps.wall_clock_seconds or math.inf) - self.seconds
+
     def count(self, record: Record) -> None:
-        """Dollars are not counted here but by `charge`, at the moment they are spent."""
+        """`usd` is not counted here but by `charge`, at the moment it is spent."""
         match record:
             case RunStarted():
                 self.runs += 1
+                self.pace.count(record)
             case RunFinished():
                 self.finished += 1
                 self.unmeasured += record.status == "unmeasured"
                 self.run_usd += record.usd
+                self.pace.count(record)
             case ProposalStarted():
                 self.proposals += 1
+            case Spent():
+                self.proposer_usd += record.usd
 
     def charge(self, usage: Usage) -> None:
         self.usd += usage.usd or 0.0
@@ -68,7 +124,7 @@ class Budget:
             return "max_runs"
         if self.usd >= self.caps.usd:
             return "max_usd"
-        if self.seconds >= (self.caps.wall_clock_seconds or math.inf):
+        if self.seconds_left <= 0:
             return "max_wall_clock_seconds"
         return None
 
@@ -77,16 +133,14 @@ class Budget:
 
     def runs_allowed(self) -> dict[str, float]:
         """How many more runs each cap allows, going by the runs so far."""
-        caps, in_flight = self.caps, self.runs - self.finished
+        caps, pace, in_flight = self.caps, self.pace, self.runs - self.finished
         allowed: dict[str, float] = {"max_runs": caps.runs - self.runs}
-        if self.run_usd:
-            each = self.run_usd / self.finished
-            allowed["max_usd"] = 0.95 * (caps.usd - self.usd) / each - in_flight
-        if caps.wall_clock_seconds and self.finished > in_flight:
-            each = self.seconds / self.finished
-            allowed["max_wall_clock_seconds"] = (
-                0.9 * (caps.wall_clock_seconds - self.seconds) / each
-            )
+        if each := pace.usd / pace.measured if pace.measured else self._earlier_price():
+            unspent = caps.usd - self.run_usd - self.proposer_usd
+            dearer = min(unspent / each - in_flight, (caps.usd - self.usd) / each)
+            allowed["max_usd"] = 0.95 * dearer
+        if caps.wall_clock_seconds:
+            allowed["max_wall_clock_seconds"] = 0.9 * pace.runs_in(self.seconds_left) - in_flight
         if cap := self.exhausted():
             allowed[cap] = 0
         return {cap: max(0, runs) for cap, runs in allowed.items()}
@@ -95,28 +149,30 @@ class Budget:
         cap = self.caps.proposals
         return 0 if self.exhausted() else 10**9 if cap is None else cap - self.proposals
 
+    def _earlier_price(self) -> float:
+        return self.run_usd / max(1, self.finished - self.unmeasured)
+
 
 def latest_spending(records: Iterable[Record]) -> tuple[Budget, float | None]:
-    """What the latest evolve has spent over all its restarts and, if it is unfinished, when."""
-    budget, running, unfinished = Budget(), False, None
+    """What the latest evolve has spent over all its restarts and, if it is unfinished, when.
+
+    `Journal.tail()` holds all the records that this needs.
+    """
+    budget, running, latest, unfinished = Budget(), False, 0.0, False
     for record in records:
-        if isinstance(record, EvolveStarted):
-            budget = budget if record.resumes else Budget()
-            budget.caps, running, unfinished = record.caps, True, record.at
+        if isinstance(record, EvolveStarted | Checkpoint):
+            budget = Budget.after(record.spent or Spending(), record.caps)
+            running, unfinished, latest = True, True, record.at
+        elif getattr(record, "purpose", "") == "measure":
             continue
-        measuring = getattr(record, "purpose", "") == "measure"
-        # A killed run is closed by whichever command comes next, and is still this evolve's.
-        if not measuring and (running or isinstance(record, RunFinished)):
+        # A killed run is closed by a later command, and is still this evolve's.
+        if running or isinstance(record, RunFinished):
             budget.count(record)
             budget.usd += record.usd if isinstance(record, RunFinished | Spent) else 0.0
-        if (
-            running
-            and unfinished
-            and isinstance(record, RunStarted | ProposalStarted)
-            and not measuring
-        ):
-            budget.earlier_seconds += record.at - unfinished
-            unfinished = record.at
+        if running and isinstance(record, RunStarted | ProposalStarted | EvolveFinished):
+            budget.earlier_seconds += max(0.0, record.at - latest)
+            latest = record.at
         if isinstance(record, EvolveFinished):
-            running, unfinished = False, record.at if record.interrupted else None
-    return budget, unfinished
+            running, unfinished = False, record.interrupted
+    budget.started, budget.pace = time.monotonic(), Pace()
+    return budget, latest if unfinished else None

@@ -13,6 +13,7 @@ from zicato.imports import import_roots
 from zicato.models.failures import provider_failure
 from zicato.runner import grader
 from zicato.runner.adapters import open_harness
+from zicato.runner.clock import OutOfTime
 from zicato.runner.wire import Channel
 from zicato.session import Session
 
@@ -119,6 +120,8 @@ def _check_reply(reply: object) -> None:
 
 
 def _ending(error: BaseException, tree: str) -> dict[str, Any]:
+    if isinstance(error, OutOfTime):
+        return {"outcome": "timeout", "reason": str(error)}
     if failure := provider_failure(error):
         return {"outcome": "unavailable", "reason": failure.detail, "failure": failure}
     trace = "".join(traceback.format_exception(error)).replace(tree + "/", "")

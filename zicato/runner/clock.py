@@ -4,6 +4,10 @@ import asyncio
 import time
 
 
+class OutOfTime(Exception):
+    """Raised by a harness that keeps a deadline of its own: the run counts as timed out."""
+
+
 class Clock:
     """Moves a timeout's deadline, so that it stands still while anything holds it."""
 

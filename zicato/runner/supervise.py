@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from zicato.concurrency import task_group
-from zicato.events import Ended, Event, ProviderFailed, Reply, UserTurn, parse_event
+from zicato.events import Calling, Ended, Event, ProviderFailed, Reply, UserTurn, parse_event
 from zicato.runner.clock import Clock
 from zicato.runner.processes import Child
 from zicato.runner.requests import Link
@@ -24,7 +24,7 @@ class Supervisor:
     emit: Callable[[Event], None]
     budget: float
     farewell: dict[str, Any] = field(default_factory=dict)
-    _calling: dict[int, float] = field(default_factory=dict)  # since when, by request
+    _calling: dict[object, float] = field(default_factory=dict)  # since when, by request
     _slowest: float = 0.0
 
     async def follow(self) -> Ended:
@@ -53,6 +53,8 @@ class Supervisor:
         events = text = 0
         while message := await self.child.receive():
             match message.get("op"):
+                case "event" if message["event"]["kind"] == Calling.kind:
+                    self._heard(("own", message["event"]["call"]), message["event"]["active"])
                 case "event":
                     events, text = (
                         events + 1,
@@ -88,10 +90,16 @@ class Supervisor:
             clock.hold(id, holding)
             self._calling[id] = time.monotonic()
 
-        self._calling[id] = time.monotonic()
+        self._heard(id, True)
         answer = await self.link.complete(message["call"], waiting)
-        self._slowest = max(self._slowest, time.monotonic() - self._calling.pop(id))
+        self._heard(id, False)
         self.child.send({"id": id, **answer})
+
+    def _heard(self, call: object, still_waiting: bool) -> None:
+        now = time.monotonic()
+        self._slowest = max(self._slowest, now - self._calling.pop(call, now))
+        if still_waiting:
+            self._calling[call] = now
 
     def _note_stall(self) -> None:
         """An agent that loops is cut off in a call too, but in one as young as its others."""

@@ -1,10 +1,12 @@
 """Append-only JSON lines, and the folder of runs that goes with them."""
 
+import contextlib
+import mmap
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
@@ -13,6 +15,8 @@ from zicato.events import Event, parse_event
 from zicato.files import write_atomic
 from zicato.redact import redact
 from zicato.workspace.records import RECORDS, Loss, Record, RunLabel
+
+_NOT_A_RUN = rb'(?!\{"type":"run_)'
 
 
 class LineFile:
@@ -60,17 +64,35 @@ class Journal:
         fields = record.model_dump(mode="json", exclude_none=True)
         self.file.append({"type": record.type, **fields})
 
-    def read(self, *, runs: bool = True) -> Iterator[Record]:
-        """Leaving out the runs makes a long journal quick to read."""
-        data = self.file.whole_lines()
-        pattern = rb"\n([^\n]+)" if runs else rb'\n(?!\{"type":"run_)([^\n]+)'
-        for found in re.finditer(pattern, b"\n" + data):
-            try:
-                fields = orjson.loads(found[1])
-                yield RECORDS[fields["type"]].model_validate(fields)
-            except (ValueError, KeyError, TypeError) as error:
-                line = data.count(b"\n", 0, found.start()) + 1
-                raise ZicatoError(f"{self.file.path}:{line}: damaged record: {error}") from None
+    def read(self, *types: type[Record], runs: bool = True, start: int = 0) -> Iterator[Record]:
+        """Naming the types, or leaving out the runs, makes a long journal quick to read."""
+        names = "|".join(cls.model_fields["type"].default for cls in types).encode()
+        wanted = rb'(?=\{"type": ?"(?:%s)")' % names if types else b"" if runs else _NOT_A_RUN
+        with self._mapped() as data:
+            for offset, line in _lines(data, wanted, start):
+                try:
+                    fields = orjson.loads(line)
+                    yield RECORDS[fields["type"]].model_validate(fields)
+                except (ValueError, KeyError, TypeError) as error:
+                    number = data[:offset].count(b"\n") + 1
+                    where = f"{self.file.path}:{number}"
+                    raise ZicatoError(f"{where}: damaged record: {error}") from None
+
+    def tail(self) -> Iterator[Record]:
+        """The records since the last one that sums up the spending before it."""
+        with self._mapped() as data:
+            end = max(0, data.rfind(b"\n"))
+            start = data.rfind(b'\n{"type":"checkpoint"', 0, end) + 1
+            start = max(start, data.rfind(b'\n{"type":"evolve_started"', start, end) + 1)
+        return self.read(start=start)
+
+    @contextlib.contextmanager
+    def _mapped(self) -> Iterator[bytes]:
+        if not (self.file.path.exists() and self.file.path.stat().st_size):
+            yield b""
+            return
+        with self.file.path.open("rb") as file:
+            yield cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def run_folder(self, run: RunLabel) -> Path:
         return self.folder / "runs" / run.entry_id / run.run_id
@@ -82,9 +104,16 @@ class Journal:
         lines = self.event_file(run).whole_lines().splitlines()
         return [parse_event(orjson.loads(line)) for line in lines]
 
+    def write_events(self, run: RunLabel, events: Iterable[Event]) -> None:
+        lines = [orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events]
+        write_atomic(self.event_file(run).path, b"".join(lines))
+
     def loss(self, run: RunLabel) -> Loss | None:
         path = self.run_folder(run) / "loss.json"
-        return Loss.model_validate_json(path.read_bytes()) if path.exists() else None
+        try:
+            return Loss.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, ValueError):  # a power cut can leave it empty
+            return None
 
     def write_loss(self, loss: Loss) -> None:
         data = orjson.dumps(redact(loss.model_dump(mode="json")), option=orjson.OPT_INDENT_2)
@@ -92,3 +121,12 @@ class Journal:
 
     def close(self) -> None:
         self.file.close()
+
+
+def _lines(data: bytes, wanted: bytes, start: int) -> Iterator[tuple[int, bytes]]:
+    """Whole lines that begin as wanted. A pattern that starts at a newline is found fastest."""
+    line = wanted + rb"([^\n]+)(?=\n)"
+    if not start and (first := re.match(line, data)):
+        yield 0, first[1]
+    for found in re.compile(rb"\n" + line).finditer(data, max(0, start - 1)):
+        yield found.start(1), found[1]

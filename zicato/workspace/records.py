@@ -63,6 +63,18 @@ class Caps(Stored):
     wall_clock_seconds: float | None = None
 
 
+class Spending(Stored):
+    """An evolve's totals so far. The dollars of a run in flight come with its own record."""
+
+    runs: int = 0
+    finished: int = 0
+    unmeasured: int = 0
+    proposals: int = 0
+    run_usd: float = 0.0
+    proposer_usd: float = 0.0
+    seconds: float = 0.0
+
+
 class EpochInfo(Stored):
     """`epoch.json`."""
 
@@ -108,6 +120,20 @@ class EvolveStarted(Record):
     caps: Caps
     seed: int = 0
     resumes: bool = False
+    spent: Spending | None = None  # before this restart, perhaps in an earlier epoch
+
+
+class Checkpoint(Record):
+    """Written now and then, so that nobody has to add up a long evolve from its start."""
+
+    type: str = "checkpoint"
+    caps: Caps
+    spent: Spending
+
+
+class MeasureStarted(Record):
+    type: str = "measure_started"
+    candidate: str
 
 
 class EvolveFinished(Record):

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from zicato.cli import board, epoch, evolve, judges, projects, reading, shape, taking
+from zicato.cli import board, epoch, evolve, judges, projects, reading, report, shape, taking
 from zicato.cli.common import Commands
 
 cli = Commands(
@@ -14,7 +14,7 @@ cli = Commands(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(package_name="zicato")(cli)
-for module in (projects, evolve, board, epoch, reading, taking, shape, judges):
+for module in (projects, evolve, board, epoch, reading, report, taking, shape, judges):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from zicato.cli.common import command_line
 from zicato.cli.terminal import Toned, diff_lines, labelled
-from zicato.reports.figures import dollars, duration, figure, gate_figures, moment, spending
+from zicato.reports.figures import dollars, duration, figure, gate_figures, gist, moment, spending
 from zicato.text import clip, count, one_line
 from zicato.workspace.records import Loss, RunLabel
 
@@ -25,10 +25,7 @@ def next_line(workspace: Path, *commands: str) -> str:
 
 def edit_lines(diffs: Sequence[str]) -> Iterator[str]:
     """The first few edits, a line each."""
-    for diff in diffs[:SHOWN]:
-        point, *lines = diff.split("\n")
-        added = [line for line in lines if line.startswith("+")] or lines
-        yield f"  {point.removeprefix('@@ ')}: {one_line(' '.join(added), 90)}"
+    yield from (f"  {gist(diff)}" for diff in diffs[:SHOWN])
     if (more := len(diffs) - SHOWN) > 0:
         yield f"  … and {more:,} more"
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Protocol
 
-from zicato.text import count, markdown
-from zicato.workspace.records import GateClosed
+from zicato.text import count, markdown, one_line
 
 NO_FIGURE = "-"
 
@@ -19,6 +18,19 @@ class Ranged(Protocol):
     def low(self) -> float: ...
     @property
     def high(self) -> float: ...
+
+
+class Gains(Protocol):
+    """What a gate measured, or several added up."""
+
+    @property
+    def score_gain(self) -> Ranged | None: ...
+    @property
+    def holdout_score_gain(self) -> Ranged | None: ...
+    @property
+    def gain(self) -> Ranged | None: ...
+    @property
+    def holdout_gain(self) -> Ranged | None: ...
 
 
 def points(estimate: Ranged) -> str:
@@ -57,7 +69,7 @@ def spending(runs: int, unmeasured: int, proposals: int, usd: float) -> str:
     return f"{count(runs, 'run')}{lost}, {count(proposals, 'proposal')}, {dollars(usd)}"
 
 
-def gate_figures(gate: GateClosed) -> list[tuple[str, str]]:
+def gate_figures(gate: Gains) -> list[tuple[str, str]]:
     rows = [
         ("Score", gate.score_gain and points(gate.score_gain)),
         ("Held-out score", gate.holdout_score_gain and points(gate.holdout_score_gain)),
@@ -65,6 +77,13 @@ def gate_figures(gate: GateClosed) -> list[tuple[str, str]]:
         ("Held-out fall in loss", gate.holdout_gain and with_interval(gate.holdout_gain)),
     ]
     return [(name, text) for name, text in rows if text]
+
+
+def gist(diff: str) -> str:
+    """An edit in one line: its point, and what it adds or else removes."""
+    point, *lines = diff.split("\n")
+    added = [line for line in lines if line.startswith("+")] or lines
+    return one_line(f"{point.removeprefix('@@ ')}: {' '.join(added)}", 96)
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -55,9 +55,11 @@ def write_journal(epoch: Epoch) -> None:
 
 
 def close_epoch(epoch: Epoch, reason: str) -> None:
-    from zicato.reports.analysis import analysis_text  # it needs numpy, and `journal` does not
+    # These load numpy, which `zicato journal` can do without.
+    from zicato.reports.markdown import analysis_text
+    from zicato.reports.report import gather
 
-    write_atomic(epoch.folder / "analysis.md", analysis_text(epoch).encode())
+    write_atomic(epoch.folder / "analysis.md", analysis_text(gather(epoch, [])).encode())
     epoch.record(records.EpochClosed(reason=reason))
     epoch.journal.close()
     write_journal(epoch)

@@ -4,6 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from zicato.contract.board import read_board
 from zicato.contract.entry import Entry
@@ -50,7 +51,7 @@ def sample_of(workspace: Workspace, name: str | None = None) -> Sample:
     batch = next((runs for runs in batches[::-1] if wanted in (None, runs[0].candidate)), [])
     own = [] if name == "live" else generation_runs(history)[generation.name]
     if batch and (not own or (not name and batch[-1].at > own[-1].at)):
-        return Sample(epoch.id, batch[0].candidate, batch, _live_entries(workspace, epoch))
+        return Sample(epoch.id, batch[0].candidate, batch, live_entries(epoch))
     if not own:
         raise InvalidInput(
             f"{epoch.id} has no measured run of {wanted or generation.name}; "
@@ -59,6 +60,13 @@ def sample_of(workspace: Workspace, name: str | None = None) -> Sample:
     return Sample(epoch.id, generation.name, own, epoch.board.by_id)
 
 
-def _live_entries(workspace: Workspace, epoch: Epoch) -> dict[str, Entry]:
+def live_entries(epoch: Epoch) -> dict[str, Entry]:
     """`zicato run` uses the live board, which may have entries that the epoch has not."""
-    return epoch.board.by_id | read_board(workspace.root / "board.jsonl").by_id
+    try:
+        return epoch.board.by_id | read_board(project_root(epoch) / "board.jsonl").by_id
+    except InvalidInput:  # it is being edited, and the records can be read without it
+        return epoch.board.by_id
+
+
+def project_root(epoch: Epoch) -> Path:
+    return epoch.folder.parents[2]

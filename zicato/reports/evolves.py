@@ -41,7 +41,7 @@ def latest_evolve(epoch: Epoch, holder: str | None = None) -> Evolve | None:
             end = record if isinstance(record, EvolveFinished) else None
     if not starts:
         return None
-    spent = end or latest_spending(epoch.journal.read())[0]
+    spent = end or latest_spending(epoch.journal.tail())[0]
     running = not end and not epoch.outline.closed and (holder or "").startswith("zicato evolve")
     return Evolve(
         state="running"

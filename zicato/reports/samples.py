@@ -10,7 +10,7 @@ from zicato.contract.board import read_board
 from zicato.contract.entry import Entry
 from zicato.errors import InvalidInput
 from zicato.workspace.history import History
-from zicato.workspace.records import RunFinished
+from zicato.workspace.records import MeasureStarted, RunFinished
 from zicato.workspace.store import Epoch, Workspace
 
 
@@ -34,7 +34,7 @@ def generation_runs(history: History) -> dict[str, list[RunFinished]]:
 
 def measurements(history: History) -> list[list[RunFinished]]:
     """The measured runs of each `zicato run`, oldest first. Files may change between them."""
-    starts = [record.at for record in history.records if record.type == "measure_started"]
+    starts = [record.at for record in history.all(MeasureStarted)]
     found = defaultdict(list)
     for run in history.runs:
         if run.purpose == "measure" and run.loss is not None:

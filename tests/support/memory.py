@@ -1,0 +1,112 @@
+"""The real search, gate and grading on an agent that is just a function: no process, no disk."""
+
+import asyncio
+
+from zicato import Session, Unavailable
+from zicato.contract.board import Board
+from zicato.contract.entry import Entry
+from zicato.contract.scoring import Scoring
+from zicato.events import Ended, Reply, UserTurn
+from zicato.grading.expectations import check, read_outcome
+from zicato.grading.loss import grade
+from zicato.runner.budget import Budget, OutOfBudget
+from zicato.runner.engine import seed_for
+from zicato.search.lab import Lab
+from zicato.search.rounds import play
+from zicato.surface.points import Rules, Surface
+from zicato.surface.snapshot import File
+from zicato.workspace.history import History
+from zicato.workspace.records import Caps, Generation, RunStarted
+
+
+class MemoryBench:
+    """`agent(texts, message, session)` returns a reply, or a number to stand as its score."""
+
+    def __init__(self, texts, entries, agent, propose=None, *, seed=0, examples=(), **scoring):
+        self.agent, self.propose, self.seed = agent, propose, seed
+        self.board = Board(tuple(Entry(**fields) for fields in entries))
+        self.scoring = Scoring(**scoring)
+        self.rules = Rules(mutable=tuple(texts), examples=tuple(examples))
+        tree = {path: File(text.encode()) for path, text in texts.items()}
+        self.surfaces = {"v0": Surface(tree, self.rules)}
+        self.history = History([Generation(name="v0", commit="v0")])
+        self.budget = Budget()
+        self.ledgers = {}
+
+    def evolve(self, runs, proposals=None, rounds=1, slots=8):
+        return asyncio.run(play(self.lab(runs, proposals, slots), rounds, self.scoring.false_promotion_rate))
+
+    def lab(self, runs, proposals=None, slots=8):
+        async def propose(request):
+            await asyncio.sleep(0)
+            return self.propose(request)
+
+        self.budget = Budget(caps=Caps(runs=runs, proposals=proposals, usd=10))
+        return Lab(
+            bench=self,
+            board=self.board,
+            scoring=self.scoring,
+            history=self.history,
+            budget=self.budget,
+            proposers={"test": propose} if self.propose else {},
+            adds_examples=bool(self.rules.examples),
+            slots=slots,
+            seed=self.seed,
+        )
+
+    @property
+    def champion(self):
+        return self.surfaces[self.history.champion].texts
+
+    @property
+    def promoted(self):
+        return self.history.champion != "v0"
+
+    def record(self, record):
+        self.history.add(record)
+        self.budget.count(record)
+
+    async def measure(self, job):
+        if cap := self.budget.exhausted():
+            raise OutOfBudget(cap)
+        keys = ("purpose", "candidate", "edits", "gate", "pair", "side")
+        started = RunStarted(
+            run_id=f"r{self.history.counter:06}",
+            entry_id=job.entry.id,
+            seed=seed_for(self.seed, self.history.counter),
+            **{key: getattr(job, key) for key in keys},
+        )
+        self.record(started)
+        await asyncio.sleep(0)  # so that several runs are in flight, as they really are
+        events = self.ledgers[started.run_id] = self._events(job, started.seed)
+        finished = grade(started, events, epoch_id="e0", scoring=self.scoring).summary()
+        self.record(finished)
+        return finished
+
+    def _events(self, job, seed):
+        tree = {**self.surfaces["v0"].tree, **job.overlay}
+        texts = {path: file.data.decode() for path, file in tree.items()}
+        events = [UserTurn(text=job.entry.input)]
+        try:
+            reply = self.agent(texts, job.entry.input, Session(seed=seed, emit=events.append))
+        except Unavailable as error:
+            return [*events, Ended(outcome="unavailable", reason=str(error))]
+        except RuntimeError as error:
+            return [*events, Ended(outcome="crashed", reason=str(error))]
+        if not isinstance(reply, str):
+            return [*events, Reply(text="Done"), Ended(outcome="completed"), read_outcome(reply)]
+        events += [Reply(text=reply), Ended(outcome="completed")]
+        return [*events, check(dict(job.entry.expectation), events, {})]
+
+    def events(self, run):
+        return self.ledgers[run.run_id]
+
+    def surface(self, generation):
+        return self.surfaces[generation]
+
+    def commit(self, name, parent, files, message):
+        self.surfaces[name] = Surface({**self.surfaces[parent].tree, **files}, self.rules)
+        return name
+
+    async def regression_failure(self, generation):
+        return None

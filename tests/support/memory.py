@@ -34,7 +34,9 @@ class MemoryBench:
         self.ledgers = {}
 
     def evolve(self, runs, proposals=None, rounds=1, slots=8):
-        return asyncio.run(play(self.lab(runs, proposals, slots), rounds, self.scoring.false_promotion_rate))
+        return asyncio.run(
+            play(self.lab(runs, proposals, slots), rounds, self.scoring.false_promotion_rate)
+        )
 
     def lab(self, runs, proposals=None, slots=8):
         async def propose(request):

@@ -1,263 +1,245 @@
-"""The search's records turned into estimates, and the choices that follow from them."""
+"""What each edit would do on top of the champion, with draws from the posterior for the doubt."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from zicato.search import effects
+from zicato.search import harms, remedies
+from zicato.search.arrays import Observations
 from zicato.search.candidates import Candidates
-from zicato.search.effects import LEFT, SIDE, Observations
-from zicato.search.lab import Lab, lessons
-from zicato.search.modes import Grouping, Mode
+from zicato.search.evidence import Evidence
+from zicato.search.harms import RISK, TYPES, Harms
 from zicato.search.power import Outlook
+from zicato.search.remedies import HAZARD, LEFT, Remedies
 from zicato.stats import Floats
-from zicato.workspace.records import EditRecord, Estimate, RunFinished, Symptom
+from zicato.workspace.records import EditRecord, Estimate
 
-MAX_MODES = 60  # beyond those that edits target; the rest are pooled
 DRAWS = 128
-OTHER = Mode("other", "", ())
+CLUTTER = 0.003  # what any added text is taken to cost, as a share of a failure
+LIKE_TASKS = 0.6  # a worked example is taken to repair this many tasks like its own
+TURNS = 2
+TRUST = 0.9
+PAIRED = 10  # edits whose pairs are examined for clashes
 
-
-@dataclass(frozen=True)
-class Sighting:
-    run: RunFinished
-    symptom: Symptom
-
-
-class Evidence:
-    """The runs so far, kept in a form that is quick to refit."""
-
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
-        self.rows = {entry.id: row for row, entry in enumerate(lab.training)}
-        self.columns: dict[str, int] = {}
-        self.runs: list[RunFinished] = []
-        self.by_entry: dict[str, list[RunFinished]] = defaultdict(list)
-        self.grouping = Grouping((), lab.board.by_id)
-        self.sightings: dict[Mode, list[Sighting]] = defaultdict(list)
-        self._cells: dict[Mode, tuple[list[int], list[float]]] = {}
-        self._targets: dict[str, Mode] = {}
-        self._entry: list[int] = []
-        self._edits = np.zeros((0, 0), bool)
-        self.read = self._grouped_at = 0
-
-    def update(self) -> None:
-        history, done = self.lab.history, len(self.runs)
-        self.columns = {id: column for column, id in enumerate(history.edits)}
-        self.runs += lessons(history.runs[self.read :], self.lab.holdout)
-        self.read = len(history.runs)
-        grown = np.zeros((len(self.runs), len(self.columns)), bool)
-        grown[:done, : self._edits.shape[1]] = self._edits
-        self._edits = grown
-        for index, run in enumerate(self.runs[done:], done):
-            self.by_entry[run.entry_id].append(run)
-            self._entry.append(self.rows[run.entry_id])
-            grown[index, [self.columns[id] for id in self.edits_in(run)]] = True
-        if len(self.runs) > self._grouped_at * (1.5 if self._grouped_at < 2000 else 4):
-            self.grouping = Grouping(self.runs, self.lab.board.by_id)
-            self._grouped_at, done = len(self.runs), 0
-            self.sightings.clear()
-            self._cells, self._targets = {}, {}
-        for index, run in enumerate(self.runs[done:], done):
-            for symptom in run.symptoms:
-                mode = self.grouping.mode_of(symptom, run.entry_id)
-                self.sightings[mode].append(Sighting(run, symptom))
-                indices, losses = self._cells.setdefault(mode, ([], []))
-                indices.append(index)
-                losses.append(symptom.loss)
-
-    def edits_in(self, run: RunFinished) -> tuple[str, ...]:
-        return (*self.lab.history.lineage(run.candidate), *run.edits)
-
-    def target(self, key: str, symptoms: Sequence[Symptom]) -> Mode:
-        """Today's mode for symptoms that were grouped some time ago."""
-        if key not in self._targets:
-            votes = Counter(self.grouping.mode_of(symptom) for symptom in symptoms)
-            self._targets[key] = votes.most_common(1)[0][0] if votes else OTHER
-        return self._targets[key]
-
-    def observations(self) -> tuple[Observations, list[Mode], float]:
-        """Also the mode of each column, and the loss that counts as 1."""
-        records = list(self.lab.history.edits.values())
-        targets = [self.target(record.id, record.symptoms) for record in records]
-        costly = sorted(self._cells, key=lambda mode: -len(self._cells[mode][0]))[:MAX_MODES]
-        modes = list(dict.fromkeys([OTHER, *targets, *costly]))
-        column = {mode: index for index, mode in enumerate(modes)}
-        losses = np.zeros((len(self.runs), len(modes)), np.float32)
-        for mode, (indices, values) in self._cells.items():
-            np.add.at(losses[:, column.get(mode, 0)], indices, values)
-        total = losses.sum(axis=1)
-        unit = float((total**2).sum() / total.sum()) if total.any() else 1.0
-
-        # What an entry does once it is a worked example says nothing about any other task.
-        entry, usable = np.array(self._entry, np.intp), np.ones(len(self.runs), bool)
-        for index, record in enumerate(records):
-            if record.example in self.rows:
-                usable &= ~(self._edits[:, index] & (entry == self.rows[record.example]))
-        order = np.flatnonzero(usable)[np.argsort(entry[usable], kind="stable")]
-        weights = np.array([entry.weight for entry in self.lab.training])
-        sides = [effects.EXAMPLE_SIDE if r.example else effects.SIDE_PRIOR for r in records]
-        data = Observations(
-            entry=entry[order],
-            edits=self._edits[order].astype(np.float32),
-            modes=losses[order] / np.float32(unit),
-            weights=weights / weights.sum(),
-            target=np.array([column[mode] for mode in targets], np.intp),
-            left_prior=np.array([_left_prior(r) for r in records]).reshape(-1, len(LEFT)),
-            side_prior=np.array(sides).reshape(-1, len(SIDE)),
-        )
-        return data, modes, unit
-
-
-def _left_prior(record: EditRecord) -> Floats:
-    if record.example:
-        return effects.EXAMPLE
-    odds = effects.FIX_RATE / (1 - effects.FIX_RATE) * (1 if record.edit.added else 0.3)
-    if prior := record.prior:
-        odds *= np.exp(np.clip(6 * prior.value / max(prior.high - prior.low, 1e-9), -3, 3))
-    return np.asarray((odds * effects.WORKS + effects.IDLE) / (odds + 1))
+Factor = tuple[int, ...]
 
 
 class Beliefs:
-    """One fit, and posterior draws of what each open edit would do on top of the champion."""
+    """Arrays here are by edit, in the order of `ids`, and in units of a whole failure."""
 
     def __init__(
         self, evidence: Evidence, candidates: Candidates, before: "Beliefs | None" = None
     ) -> None:
-        lab = evidence.lab
-        self.evidence, self.candidates, self.rng = evidence, candidates, lab.rng
+        self.evidence, self.candidates, self.rng = evidence, candidates, evidence.lab.rng
+        history = evidence.lab.history
         self.runs, self.ids = len(evidence.runs), list(evidence.columns)
-        data, self.modes, self.unit = evidence.observations()
-        start = data.left_prior @ LEFT
-        if before:
-            start[: len(before.ids)] = before.fit.mean_left
-        self.fit: effects.Effects = effects.fit(data, start)
-        self.target, self.weights = data.target, data.weights
-        self.tried = data.edits.sum(axis=0)
-        self.is_example = np.array([bool(lab.history.edits[id].example) for id in self.ids], bool)
+        self.records = [history.edits[id] for id in self.ids]
+        self.is_example = np.array([bool(record.example) for record in self.records], bool)
         self.open = np.array([id in candidates.edits for id in self.ids], bool)
-        promoted = [evidence.columns[id] for id in lab.history.lineage(lab.history.champion)]
-        self.prone = self.fit.prone * self._leaves(promoted)
-        self.background = self.fit.background + self.fit.mean_side[promoted].sum()
-        self.cost = self.weights @ self.prone
-        self.left, self.side = self._draw(self.fit.left, LEFT), self._draw(self.fit.side, SIDE)
-        self.mean_side = self.fit.mean_side
-        for values in (self.side, self.mean_side):  # a worked example takes up little room
-            values[..., self.is_example] -= SIDE[np.argmax(effects.EXAMPLE_SIDE)]
-        self.best = self._choose(self.fit.mean_left, self.mean_side)
-        self.regret = self._regret()
-        self.best_outlook = self.outlook(self.best)
-        self.pairs: int | None = None
+        targets = [evidence.target(record.id, record.symptoms) for record in self.records]
+        data, self.modes, self.unit = evidence.observations(targets)
+        self.weights, self.sharpness = data.weights, data.sharpness
+        self.aim = np.array([self.modes.index(mode) for mode in targets], np.intp)
+        promoted = [evidence.columns[id] for id in history.lineage(history.champion)]
+        self.factors: list[Factor] = [(column,) for column in range(len(self.ids))]
+        self.factors += before.likely_pairs(promoted) if before else []
+        self.remedies, self.harms = self._fit(data, before)
+        self._price_remedies(promoted)
+        self._price_harms(promoted)
+        self.best = self._choose()
 
-    def named(self, columns: Collection[int]) -> list[str]:
+    def named(self, columns: Iterable[int]) -> list[str]:
         return [self.ids[column] for column in columns]
 
-    def mixture(self) -> list[int]:
-        """The best edits if one draw from the posterior were the truth."""
-        draw = self.rng.integers(DRAWS)
-        return self._choose(self.left[draw], self.side[draw])
+    def leaves(self, columns: Sequence[int]) -> Floats:
+        """By mode: the part that these edits leave."""
+        return np.asarray(self.remedies.left[list(columns)].prod(axis=0))
 
-    def trying(self, subject: int, mixture: Sequence[int]) -> list[int]:
-        """The mixture with this edit alone on its mode; now and then with none, for contrast."""
-        rivals = self.candidates.rivals[self.ids[subject]]
-        rest = [
-            column
-            for column in mixture
-            if self.ids[column] not in rivals
-            and (self.target[column] != self.target[subject] or self.is_example[column])
-        ]
-        return rest if self.rng.random() < 0.15 else [subject, *rest]
+    @cached_property
+    def worth(self) -> Floats:
+        """Draw x edit: its own effect, beside the best edits for other modes."""
+        beside = np.zeros((len(self.ids), len(self.ids)))
+        beside[:, self.best] = self.target[:, None] != self.target[self.best]
+        worth = self.benefit - self.side - (self.clash * beside).sum(axis=1)
+        for column, (one, other) in self.pairs:
+            surprise = self.harm[:, column] - self.clash[one, other]
+            worth[:, one] -= surprise * beside[one, other]
+            worth[:, other] -= surprise * beside[other, one]
+        return np.asarray(worth)
 
-    def unsolved(self) -> Floats:
-        """By mode: the loss that a perfect edit would still save."""
-        harm = np.bincount(self.target[self.best], self.mean_side[self.best], len(self.modes))
-        return np.asarray(self.cost * self._leaves(self.best) + np.maximum(harm, 0))
+    @cached_property
+    def edge(self) -> Floats:
+        """Draw x edit: by how much it beats the best thing to do without it."""
+        worth = self.worth * self.open
+        rival = np.zeros_like(worth)
+        for mode in np.unique(self.target[~self.is_example]):
+            group = np.flatnonzero((self.target == mode) & ~self.is_example)
+            top = np.sort(np.column_stack([np.zeros((DRAWS, 2)), worth[:, group]]), axis=1)
+            rival[:, group] = np.where(worth[:, group] < top[:, -1:], top[:, -1:], top[:, -2:-1])
+        return np.asarray(worth - rival)
 
-    def untested(self) -> Floats:
-        """By edit: the loss at stake in whether it repairs its mode."""
-        working = self.fit.left[:, LEFT < 0.7].sum(axis=1)
-        return np.asarray(np.minimum(self.regret, self.cost[self.target] * working * (1 - working)))
+    @cached_property
+    def regret(self) -> Floats:
+        """The loss to expect from deciding about each edit now."""
+        sides = [np.maximum(sign * self.edge, 0).mean(axis=0) for sign in (1, -1)]
+        return np.asarray(np.minimum(*sides) * ~self.is_example)
 
     def estimates(self) -> dict[str, Estimate]:
         """Each open edit's own effect, as a fall in the board's loss."""
-        worth = self.unit * (self.cost[self.target] * (1 - self.left) - self.side)
-        low, high = np.quantile(worth, [0.025, 0.975], axis=0) if self.ids else ([], [])
+        ordered = np.sort(self.unit * self.worth, axis=0)
+        low, mean, high = ordered[DRAWS // 40], ordered.mean(axis=0), ordered[-1 - DRAWS // 40]
         return {
-            id: Estimate(value=worth[:, column].mean(), low=low[column], high=high[column])
-            for column, id in enumerate(self.ids)
-            if self.open[column]
+            id: Estimate(value=mean[i], low=min(low[i], mean[i]), high=max(high[i], mean[i]))
+            for i, id in enumerate(self.ids)
+            if self.open[i]
         }
 
     def outlook(self, chosen: Sequence[int]) -> Outlook:
         """What a gate on these edits should expect to see."""
-        lab, rows = self.evidence.lab, self.evidence.rows
-        records = [lab.history.edits[id] for id in self.named(chosen)]
+        lab, rows, chosen = self.evidence.lab, self.evidence.rows, list(chosen)
+        records = [self.records[column] for column in chosen]
         counted, fresh = np.ones(len(rows)), np.ones(len(rows))
         counted[[rows[r.example] for r in records if r.example in rows]] = 0
         fresh[[rows[id] for r in records for id in r.quoted if id in rows]] = 0
-        held_out = 1 - sum(e.weight for e in lab.training) / sum(
-            e.weight for e in lab.board.entries
-        )
         # Held-out entries are taken to be like the others, and never quoted.
-        counting = self.weights * (held_out + (1 - held_out) * counted)
-        unquoted = self.weights * (held_out + (1 - held_out) * fresh)
+        counting = self.weights * (lab.holdout_share + (1 - lab.holdout_share) * counted)
+        unquoted = self.weights * (lab.holdout_share + (1 - lab.holdout_share) * fresh)
 
-        leaves = np.ones((DRAWS, len(self.modes)))
-        np.multiply.at(leaves.T, self.target[list(chosen)], self.left[:, chosen].T)
-        harm = self.side[:, chosen].sum(axis=1)
-        gains = (1 - leaves) @ (counting @ self.prone) - harm
-        before = np.clip(self.prone.sum(axis=1) + self.background, 0.01, 0.99)
-        by_entry = self.prone @ (1 - leaves.mean(axis=0)) - harm.mean()
-        after = np.clip(before - by_entry, 0.01, 0.99)
-        scatter = min(self.fit.noise, 1.0) * (before * (1 - before) + after * (1 - after))
+        inside = [set(factor) <= set(chosen) for factor in self.factors]
+        before = 1 - self._passing(self.leaves(self.promoted), self.promoted)
+        after = 1 - self._passing(self.leaves([*self.promoted, *chosen]), [*self.promoted, *chosen])
+        by_entry = before - after
+        doubt = (self.benefit[:, chosen].sum(axis=1) - self.harm[:, inside].sum(axis=1)).std()
+        scatter = self.evidence.flakiness * (before * (1 - before) + after * (1 - after))
         return Outlook(
-            gain=self.unit * float(gains.mean()),
-            doubt=self.unit * float(gains.std()),
+            gain=self.unit * float(counting @ by_entry),
+            doubt=self.unit * float(doubt),
             scatter=self.unit**2 * float(counting @ scatter),
             square=self.unit**2 * float(counting @ (scatter + by_entry**2)),
             unquoted_share=float(unquoted.sum()),
             unquoted_gain=self.unit * float(unquoted @ by_entry / max(unquoted.sum(), 1e-9)),
         )
 
-    def _leaves(self, columns: Sequence[int]) -> Floats:
-        leaves = np.ones(len(self.modes))
-        np.multiply.at(leaves, self.target[list(columns)], self.fit.mean_left[list(columns)])
-        return leaves
+    def likely_pairs(self, promoted: Sequence[int]) -> list[Factor]:
+        """The pairs of edits that might end up together."""
+        promise = (self.edge > 0).mean(axis=0) * (self.open & ~self.is_example)
+        promise[list(promoted)[-PAIRED // 2 :]] = 1
+        promise *= self.remedies.left.min(axis=1) < 0.5
+        likely = np.argsort(-promise)[: min(PAIRED, int((promise > 0.03).sum()))]
+        return list(itertools.combinations(sorted(likely.tolist()), 2))
 
-    def _draw(self, posterior: Floats, grid: Floats) -> Floats:
+    def _fit(self, data: Observations, before: "Beliefs | None") -> tuple[Remedies, Harms]:
+        """The two models take turns, each explaining the failures that the other does not."""
+        left_prior = np.array([_left_prior(r) for r in self.records]).reshape(-1, len(LEFT))
+        left = np.ones((len(self.ids), len(self.modes)))
+        left[np.arange(len(self.ids)), self.aim] = left_prior @ LEFT
+        levels = np.tile(remedies.HAZARD_PRIOR, (len(self.modes), 1))
+        faces = np.full(len(self.modes), 1 / len(self.modes))
+        sorts = np.full(len(self.factors), harms.PAIR)
+        sorts[: len(self.ids)] = np.where(self.is_example, harms.EXAMPLE, harms.EDIT)
+        priors = before.harms.priors if before else harms.PRIORS
+        added = np.tile((priors @ TYPES @ harms.ADDED)[sorts], (len(self.weights), 1))
+        background = before.harms.background if before else np.full(len(self.weights), 0.06)
+        if before:
+            new, old = _shared(self.modes, before.modes)
+            left[: len(before.ids), new] = before.remedies.left[:, old]
+            levels[new], faces[new] = before.remedies.prior[old], before.harms.faces[old]
+            new, old = _shared(self.factors, before.factors)
+            added[:, new] = before.harms.added[:, old]
+
+        first, second = ([factor[end] for factor in self.factors] for end in (0, -1))
+        present = data.edits[:, first] * data.edits[:, second]
+        run_hazard = np.full(len(data.entry), 0.4)
+        for _ in range(TURNS if before else 3 * TURNS):
+            stray = harms.accidents(data, present, added, background, run_hazard)
+            accident = stray * faces[data.failures.mode]
+            helps = remedies.fit_remedies(data, self.aim, left_prior, left, levels, accident)
+            hurts = harms.fit_harms(data, present, sorts, helps, added, priors, faces)
+            left, levels, run_hazard = np.sqrt(left * helps.left), helps.prior, helps.run_hazard
+            added, priors, faces, background = (
+                hurts.added,
+                hurts.priors,
+                hurts.faces,
+                hurts.background,
+            )
+        return helps, hurts
+
+    def _passing(self, leaves: Floats, edits: Sequence[int]) -> Floats:
+        """By entry: the chance of a clean run with these edits in."""
+        spared = np.exp(-np.outer(leaves, HAZARD) * (1 + remedies.MISLABELLED))
+        inside = [set(factor) <= set(edits) for factor in self.factors]
+        other = self.harms.background + self.harms.added[:, inside].sum(axis=1)
+        other += CLUTTER * (~self.is_example[list(edits)]).sum()
+        return np.asarray((self.remedies.levels * spared).sum(axis=2).prod(axis=1) * np.exp(-other))
+
+    def _price_remedies(self, promoted: Sequence[int]) -> None:
+        self.promoted, fit = promoted, self.remedies
+        hazards = np.outer(self.leaves(promoted), HAZARD) * (1 + remedies.MISLABELLED)
+        self.prone: Floats = (fit.levels * (1 - np.exp(-hazards))).sum(axis=2)  # entry x mode
+        # A repair pays only in runs that no other mode fails; about half of those will be repaired.
+        others = np.log1p(-self.prone / 2)
+        others = np.exp(others.sum(axis=1, keepdims=True) - others - self.harms.background[:, None])
+        mass = np.tensordot(self.weights, others[..., None] * fit.levels, 1)  # mode x HAZARD
+        saved = np.exp(-hazards[..., None] * np.append(0, LEFT)) - np.exp(-hazards)[..., None]
+        saved = TRUST * (mass[..., None] * saved).sum(axis=1)
+        self.cost: Floats = saved[:, 0]  # by mode, under the champion
+        saved = saved[fit.mode, 1:]
+        self.left = np.ones_like(fit.left)  # edit x mode: the part of its cost, not of its hazard
+        self.left[fit.edit, fit.mode] -= (saved * fit.posterior).sum(axis=1) / (
+            self.cost[fit.mode] + 1e-9
+        )
+        draws = saved[np.arange(len(saved)), self._draw(fit.posterior)]
+        self.benefit = draws @ np.eye(len(self.ids))[fit.edit]
+        self.benefit += np.where(self.is_example, LIKE_TASKS / len(self.weights), -CLUTTER)
+        by_mode = self.cost * (1 - self.left)
+        self.target = np.where(by_mode.any(axis=1), by_mode.argmax(axis=1), self.aim)
+
+    def _price_harms(self, promoted: Sequence[int]) -> None:
+        count = len(self.ids)
+        exposed = 1 - min(0.6, self.weights @ self.harms.background + 0.4 * self.cost.sum())
+        types = self._draw(self.harms.types)
+        self.harm = exposed * self.harms.size[np.arange(len(self.factors)), types]
+        self.pairs = list(enumerate(self.factors))[count:]
+        usual = exposed * self.harms.priors[harms.PAIR] @ TYPES @ RISK
+        self.clash = usual * np.outer(~self.is_example, ~self.is_example) * (1 - np.eye(count))
+        for column, (one, other) in self.pairs:
+            self.clash[one, other] = self.clash[other, one] = self.harm[:, column].mean()
+        self.side = self.harm[:, :count] + self.clash[:, list(promoted)].sum(axis=1)
+
+    def _draw(self, posterior: Floats) -> "np.typing.NDArray[np.intp]":
         """Evenly spaced quantiles in random order, which are steadier than independent draws."""
         levels = np.tile((np.arange(DRAWS)[:, None] + 0.5) / DRAWS, (1, len(posterior)))
         levels = self.rng.permuted(levels, axis=0)
-        return np.asarray(grid[(levels[..., None] > posterior.cumsum(axis=1)[:, :-1]).sum(axis=2)])
+        return np.asarray((levels[..., None] > posterior.cumsum(axis=1)[:, :-1]).sum(axis=2))
 
-    def _choose(self, left: Floats, side: Floats) -> list[int]:
-        """Greedily, best first; each edit gains only on what the others leave of its mode."""
-        cost, worth = self.cost.copy(), self.cost[self.target] * (1 - left) - side
-        chosen: list[int] = []
-        barred: set[str] = set()
-        for column in np.argsort(-worth)[: int((worth > 0).sum())].tolist():
-            id, mode = self.ids[column], self.target[column]
-            if (
-                self.open[column]
-                and id not in barred
-                and cost[mode] * (1 - left[column]) > side[column]
-            ):
-                chosen.append(column)
-                barred |= self.candidates.rivals[id]
-                cost[mode] *= left[column] if self.is_example[column] else left[column] ** 2
+    def _choose(self) -> list[int]:
+        """Greedily; each edit gains only on what the others leave of its modes."""
+        left, cost = self.left, self.cost.copy()
+        fixed = self.benefit.mean(axis=0) - (1 - left) @ cost - self.side.mean(axis=0)
+        free, chosen = self.open.copy(), list[int]()
+        while free.any() and (gain := np.where(free, (1 - left) @ cost + fixed, 0)).max() > 0:
+            chosen.append(column := int(gain.argmax()))
+            rivals = self.candidates.rivals[self.ids[column]] & self.evidence.columns.keys()
+            free[[column, *(self.evidence.columns[id] for id in rivals)]] = False
+            # Two remedies for one mode mostly repair the same runs.
+            cost *= left[column] ** (1 if self.is_example[column] else 2)
+            fixed -= self.clash[column]
         return chosen
 
-    def _regret(self) -> Floats:
-        """By edit: the loss expected from getting it wrong, against its best alternative."""
-        worth = (self.cost[self.target] * (1 - self.left) - self.side) * self.open
-        regret = np.zeros(len(self.ids))
-        leaders: dict[int, int] = {}
-        for column in self.best:
-            leaders.setdefault(int(self.target[column]), column)
-        for column in np.flatnonzero(self.open & ~self.is_example).tolist():
-            leader = leaders.get(int(self.target[column]), column)
-            edge = worth[:, column] - (worth[:, leader] if leader != column else 0)
-            regret[column] = min(np.maximum(edge, 0).mean(), np.maximum(-edge, 0).mean())
-        return regret
+
+def _shared(now: Sequence[Hashable], then: Sequence[Hashable]) -> tuple[list[int], list[int]]:
+    """The positions, in each sequence, of what both hold."""
+    known = {item: position for position, item in enumerate(then)}
+    kept = [position for position, item in enumerate(now) if item in known]
+    return kept, [known[now[position]] for position in kept]
+
+
+def _left_prior(record: EditRecord) -> Floats:
+    if record.example:
+        return remedies.EXAMPLE
+    odds = remedies.FIX_RATE / (1 - remedies.FIX_RATE) * (1 if record.edit.added else 0.3)
+    if prior := record.prior:
+        odds *= np.exp(np.clip(6 * prior.value / max(prior.high - prior.low, 1e-9), -3, 3))
+    return np.asarray((odds * remedies.WORKS + remedies.IDLE) / (odds + 1))

@@ -1,6 +1,6 @@
 """What search and gate work with. Nothing here touches a process or a disk but the bench."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -60,6 +60,11 @@ class Lab:
         return [entry for entry in self.board.entries if entry.id not in self.holdout]
 
     @cached_property
+    def holdout_share(self) -> float:
+        weights = {entry.id: entry.weight for entry in self.board.entries}
+        return sum(weights[id] for id in self.holdout) / sum(weights.values())
+
+    @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.next_seed())
 
@@ -76,12 +81,3 @@ class Lab:
         paths = {point.path for point in surface.points.values()} & surface.tree.keys()
         changed = {p: surface.tree[p] for p in paths if surface.tree[p] != first.get(p)}
         return changed | surface.files(texts or {})
-
-
-def lessons(runs: Iterable[RunFinished], holdout: frozenset[str]) -> list[RunFinished]:
-    """The runs that search may learn from. A gate's runs join them once that gate has closed."""
-    return [
-        run
-        for run in runs
-        if run.loss is not None and run.purpose != "measure" and run.entry_id not in holdout
-    ]

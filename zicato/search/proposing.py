@@ -13,9 +13,10 @@ from zicato.events import Checked, Ended, Reply, last
 from zicato.grading.detectors import detect
 from zicato.plugins import Proposal, ProposalRequest
 from zicato.redact import redact
-from zicato.search.beliefs import Beliefs, Evidence, Sighting
+from zicato.search.beliefs import Beliefs
 from zicato.search.candidates import Candidates, held_examples
 from zicato.search.copying import CopyCheck
+from zicato.search.evidence import Evidence, Sighting
 from zicato.search.intake import Intake
 from zicato.search.lab import Lab
 from zicato.search.modes import Mode
@@ -67,7 +68,7 @@ class Proposing:
         despite = [seen for seen in recent if aimed.issubset(seen.run.edits)]
         for sighting in reversed(despite or recent):
             latest.setdefault(sighting.run.entry_id, []).append(sighting)
-        typical = {id: beliefs.fit.prone[rows[id], column] for id in latest}
+        typical = {id: beliefs.prone[rows[id], column] for id in latest}
         ranks = {
             id: typical[id] * (2 if self.quoted[id] else 1) * self.lab.rng.uniform(0.6, 1)
             for id in latest

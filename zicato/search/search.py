@@ -13,27 +13,28 @@ from zicato.errors import ZicatoError
 from zicato.events import Ended, last
 from zicato.runner.budget import OutOfBudget
 from zicato.runner.engine import Job
-from zicato.search.beliefs import OTHER, Beliefs, Evidence, Sighting
+from zicato.search.beliefs import Beliefs
 from zicato.search.candidates import Candidates
+from zicato.search.evidence import OTHER, Evidence, Sighting
 from zicato.search.lab import Lab
 from zicato.search.modes import Mode
 from zicato.search.power import Outlook, Planner
 from zicato.search.proposing import Proposing
+from zicato.search.trials import Trials
 from zicato.stats import allot
-from zicato.surface.snapshot import Tree
 from zicato.workspace.records import ProposalFinished, ProposalStarted, RunFinished, SearchFinished
 
 BASELINE_SHARE = 0.2
 LEAST_BASELINE = 20
-POWER = 0.93
+POWER = 0.95
 GATE_SHARE = 0.55  # the most of a round's budget that a doubtful gate may take
 RUNS_PER_PROPOSAL = 20
-OPEN_QUESTIONS = 4
-SETTLED = 0.0015  # of a typical failure: a smaller regret is not worth a run
-TARGETED = 0.5
+FIRST_PROPOSALS = 3
+REFIT = 16
+LEAST_WORTH = 0.002
 GIVE_UP = 6  # proposals in a row that gave no edit
-DISCOUNT = 0.85
-LATE = 0.85
+DISCOUNT = 0.93
+LATE = 0.7
 LEAST_POWER = 0.2
 
 
@@ -61,7 +62,6 @@ class Search:
         self.asking: set[Mode] = set()
         self.fruitless: list[ProposalFinished] = []
         self.last_example = 0
-        self._mixture: tuple[int, tuple[str, ...], Tree] = 0, (), {}
 
     @property
     def spent(self) -> int:
@@ -97,93 +97,95 @@ class Search:
         self._check_baseline([run for run in runs if run])
 
     async def explore(self) -> Finding:
-        beliefs = Beliefs(self.evidence, self.candidates)
+        self._refit(None)
         running: set[asyncio.Task[object]] = set()
         proposals: set[asyncio.Task[object]] = set()
         async with task_group() as group:
-            while True:
-                beliefs = self._refreshed(beliefs, idle=not running)
-                if self.left <= self._reserve(beliefs):
-                    break
-                if self._add_example(beliefs):
-                    continue
-                for name, mode in self._wanted(beliefs):
-                    sightings = self.proposing.sample(mode, beliefs)
+            while (room := self.left - self._reserve()) > 0:
+                for name, mode in self._wanted():
+                    sightings = self.proposing.sample(mode, self.beliefs)
                     started = self.proposing.start(name, mode, sightings)
-                    proposals.add(group.create_task(self._ask(started, mode, sightings, beliefs)))
-                room = min(self.lab.slots - len(running), self.left - self._reserve(beliefs))
-                if self._worth_running(beliefs, waiting=bool(proposals)):
-                    running |= {
-                        group.create_task(self._run(self._trial(beliefs))) for _ in range(room)
-                    }
+                    proposals.add(
+                        group.create_task(self._ask(started, mode, sightings, self.beliefs))
+                    )
+                if self.trials.worthwhile or self._adding_examples():
+                    for _ in range(min(self.lab.slots - len(running), room)):
+                        running.add(group.create_task(self._run(self._trial())))
                 if not running and not proposals:
                     break
                 done, _ = await asyncio.wait(
                     running | proposals, return_when=asyncio.FIRST_COMPLETED
                 )
                 running, proposals = running - done, proposals - done
-        return self._conclude(self._refreshed(beliefs, idle=True))
+                if self._stale(idle=not running and not self.trials.worthwhile):
+                    self._refit(self.beliefs)
+        self._refit(self.beliefs)
+        return self._conclude(self.beliefs)
 
-    def _refreshed(self, beliefs: Beliefs, idle: bool) -> Beliefs:
+    def _stale(self, idle: bool) -> bool:
         """Refit as the evidence grows by a share, so that fitting stays cheap."""
         new_runs = len(self.lab.history.runs) - self.evidence.read
-        new_edits = len(self.lab.history.edits) - len(beliefs.ids)
-        if new_edits or new_runs >= (1 if idle else max(6, beliefs.runs // 25)):
-            self.evidence.update()
-            return Beliefs(self.evidence, self.candidates, beliefs)
-        return beliefs
+        new_edits = len(self.lab.history.edits) - len(self.beliefs.ids)
+        step = max(REFIT, self.beliefs.runs // 25)
+        return new_runs >= step or bool(idle and (new_runs or new_edits))
 
-    def _reserve(self, beliefs: Beliefs) -> int:
+    def _refit(self, before: Beliefs | None) -> None:
+        self.evidence.update()
+        if before:
+            self._add_examples(before)
+            self.evidence.update()
+        self.beliefs = Beliefs(self.evidence, self.candidates, before)
+        self.trials = Trials(self.beliefs)
+        self.outlook = self.beliefs.outlook(self.beliefs.best)
+        self.gate_runs = 2 * self.planner.pairs_for(self.outlook, POWER)
+
+    def _reserve(self) -> int:
         """The runs to keep back for the gate: none while no gate could succeed."""
-        outlook, whole = beliefs.best_outlook, self.spent + self.left
-        if not beliefs.best:
-            return 0
-        if beliefs.pairs is None:
-            beliefs.pairs = self.planner.pairs_for(outlook, POWER)
-        wanted = 2 * beliefs.pairs
-        if wanted <= GATE_SHARE * whole:
-            return wanted
-        chance = self.planner.power(outlook, self.left // 2)
+        whole = self.spent + self.left
+        if self.gate_runs <= GATE_SHARE * whole:
+            return self.gate_runs
+        chance = self.planner.power(self.outlook, self.left // 2)
         if self.left > GATE_SHARE * whole:
-            return min(wanted, self.left) if chance >= 0.8 and not self.spent else 0
+            return self.left if chance >= 0.8 and not self.spent else 0
         return self.left if chance >= LEAST_POWER else 0
 
-    def _wanted(self, beliefs: Beliefs) -> Iterator[tuple[str, Mode]]:
+    def _wanted(self) -> Iterator[tuple[str, Mode]]:
         """The costliest modes that have no edit on trial, each with the proposer to ask."""
-        lab = self.lab
-        if not self._may_ask(beliefs):
-            return
-        testing = beliefs.untested() > np.maximum(SETTLED, 0.06 * beliefs.cost[beliefs.target])
-        busy = {beliefs.modes[column] for column in beliefs.target[testing]} | self.asking
-        if len(busy) >= OPEN_QUESTIONS:
+        lab, beliefs = self.lab, self.beliefs
+        if not self._may_ask():
             return
         tries = Counter(
             self.evidence.target(str(started.number), started.symptoms)
             for started in lab.history.all(ProposalStarted)
             if started.proposer != "examples"
         )
-        worth = beliefs.unsolved() * [DISCOUNT ** tries[mode] for mode in beliefs.modes]
+        waiting = Counter(self.asking)
+        for record in list(lab.history.edits.values())[len(beliefs.ids) :]:
+            waiting[self.evidence.target(record.id, record.symptoms)] += 1
+        discounts = [DISCOUNT ** tries[mode] * (not waiting[mode]) for mode in beliefs.modes]
+        worth = self.trials.room_for_more() * discounts
         for column in np.argsort(-worth):
             mode = beliefs.modes[column]
-            if (
-                worth[column] < max(0.004, 0.25 * worth.max())
-                or len(busy) >= OPEN_QUESTIONS
-                or not self._may_ask(beliefs)
-            ):
+            if worth[column] < max(LEAST_WORTH, 0.5 * worth.max()) or not self._may_ask():
                 return
-            if mode not in busy and mode != OTHER and self.evidence.sightings[mode]:
-                busy.add(mode)
+            if mode != OTHER and self.evidence.sightings[mode]:
                 self.asking.add(mode)
                 yield list(lab.proposers)[tries[mode] % len(lab.proposers)], mode
 
-    def _may_ask(self, beliefs: Beliefs, paced: bool = True) -> bool:
+    def _may_ask(self) -> bool:
+        """Proposals are spread over the first part of the search, so that each can be tried."""
         lab = self.lab
         asked = lab.budget.proposals - self.first_proposal
         allowed = self.share * (lab.budget.proposals_left() + asked)
-        late = self.left - self._reserve(beliefs) < (1 - LATE) * self.spent
-        return (
-            bool(lab.proposers) and asked < allowed and not late and len(self.fruitless) < GIVE_UP
+        whole = self.spent + self.left
+        span = LATE * (whole - min(self.gate_runs, 0.35 * whole))
+        paced = FIRST_PROPOSALS + min(allowed, whole / RUNS_PER_PROPOSAL) * self.spent / max(
+            span, 1
         )
+        in_turn = asked < paced or not (self.trials.worthwhile or self.asking)
+        in_time = self.spent < span or not self.beliefs.best
+        has_ideas = bool(lab.proposers) and len(self.fruitless) < GIVE_UP
+        return has_ideas and asked < allowed and in_turn and in_time
 
     async def _ask(
         self, started: ProposalStarted, mode: Mode, sightings: list[Sighting], beliefs: Beliefs
@@ -192,52 +194,39 @@ class Search:
         self.fruitless = [] if finished.edits else [*self.fruitless, finished]
         self.asking.discard(mode)
 
-    def _add_example(self, beliefs: Beliefs) -> bool:
-        """Add an entry that still fails with every example so far; one they repair is a gain."""
-        if not self.lab.adds_examples or not self.lab.budget.proposals_left():
-            return False
-        have = {id for id, record in self.candidates.edits.items() if record.example}
-        for run in reversed(self.evidence.runs[-max(50, len(self.lab.training)) :]):
-            missing = len(have.intersection(beliefs.named(beliefs.best)).difference(run.edits))
-            if (
-                run.symptoms
-                and missing <= self.lab.slots // 4 + len(have) // 8
-                and run is self.evidence.by_entry[run.entry_id][-1]
-            ):
+    def _add_examples(self, beliefs: Beliefs) -> None:
+        """Add entries that still fail with the examples so far; one that they repair is a gain."""
+        if not self.lab.adds_examples:
+            return
+        have = {beliefs.ids[column] for column in beliefs.best if beliefs.is_example[column]}
+        added: set[Mode] = set()
+        for *_, run in filter(None, self.evidence.by_entry.values()):
+            if run.symptoms and len(have.difference(run.edits)) <= len(have) // 6:
+                mode = self.evidence.grouping.mode_of(run.symptoms[0], run.entry_id)
                 sighting = Sighting(run, run.symptoms[0])
-                if proposal := self.proposing.example_for(sighting):
-                    mode = self.evidence.grouping.mode_of(sighting.symptom, run.entry_id)
-                    self.proposing.add_example(mode, sighting, proposal)
-                    self.last_example = self.spent
-                    return True
-        return False
+                if (
+                    len(added) < self.lab.slots
+                    and self.lab.budget.proposals_left()
+                    and mode not in added
+                ):
+                    if proposal := self.proposing.example_for(sighting):
+                        self.proposing.add_example(mode, sighting, proposal)
+                        added.add(mode)
+                        self.last_example = self.spent
 
-    def _worth_running(self, beliefs: Beliefs, waiting: bool) -> bool:
-        adding = self.lab.adds_examples and self.spent - self.last_example < len(self.lab.training)
-        return adding or bool((beliefs.regret > SETTLED).any())
+    def _adding_examples(self) -> bool:
+        return self.lab.adds_examples and self.spent - self.last_example < len(self.lab.training)
 
-    def _trial(self, beliefs: Beliefs) -> Job:
-        lab, rng = self.lab, self.lab.rng
-        stakes, entry = beliefs.untested(), next(self.anywhere)
-        uses, edits, overlay = self._mixture
-        subject = None
-        if stakes.sum() > SETTLED and rng.random() < TARGETED:
-            subject = int(rng.choice(len(stakes), p=stakes / stakes.sum()))
-            prone = beliefs.prone[:, beliefs.target[subject]] ** 2 + 1e-9
-            entry = lab.training[rng.choice(len(prone), p=prone / prone.sum())]
-        if uses <= 0 or beliefs.runs < 2000:
-            columns = beliefs.mixture()
-            if subject is not None:
-                columns = beliefs.trying(subject, columns)
-            edits, texts = self.candidates.build(beliefs.named(columns))
-            uses, overlay = beliefs.runs // 500, lab.overlay(lab.champion, texts)
-        self._mixture = uses - 1, edits, overlay
+    def _trial(self) -> Job:
+        lab = self.lab
+        row, columns = self.trials.next()
+        edits, texts = self.candidates.build(self.beliefs.named(columns))
         return Job(
-            entry=entry,
+            entry=next(self.anywhere) if row is None else lab.training[row],
             purpose="search",
             candidate=lab.history.champion,
             edits=edits,
-            overlay=overlay,
+            overlay=lab.overlay(lab.champion, texts),
         )
 
     def _in_proportion(self) -> Iterator[Entry]:
@@ -275,12 +264,22 @@ class Search:
             shown = ended.traceback or f"{ended.reason}\n{ended.output}"
             raise ZicatoError(f"every run of the agent crashed the same way:\n{shown.rstrip()}")
 
+    def _clean(self) -> bool:
+        """Whether the champion's own runs all went without fault."""
+        champion = self.lab.history.champion
+        own = [
+            run
+            for run in self.evidence.runs
+            if run.candidate == champion and (run.gate is not None or not run.edits)
+        ]
+        return bool(own) and not any(run.symptoms for run in own)
+
     def _conclude(self, beliefs: Beliefs) -> Finding:
         edits, texts = self.candidates.build(beliefs.named(beliefs.best))
         self.lab.bench.record(SearchFinished(effects=beliefs.estimates(), chosen=edits))
         outlook = beliefs.outlook([self.evidence.columns[id] for id in edits])
         reason, detail = "no_gain", "no edit was found that helps"
-        if not any(run.symptoms for run in self.evidence.runs) or beliefs.cost.sum() < 0.004:
+        if self._clean():
             reason, detail = "nothing_to_fix", "the champion passes the training entries cleanly"
         elif len(self.fruitless) >= GIVE_UP:
             worst = self.fruitless[-1]

@@ -1,7 +1,6 @@
 """The expectations that need no model. All but `expected_text` may hang, so a grader runs them."""
 
 import dataclasses
-import json
 import math
 import numbers
 import re
@@ -9,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from zicato.errors import Unavailable
 from zicato.events import Checked, Ended, Event, Reply, ToolObserved, conversation, last, only
+from zicato.files import parse_json
 from zicato.imports import call_sync, load
 from zicato.plugins import RunResult
 from zicato.text import clip
@@ -36,6 +37,8 @@ def check(
     predicate = load(spec)
     try:
         return read_outcome(call_sync(predicate, _run_result(events, about)))
+    except Unavailable:
+        raise  # the predicate could not do its job, which says nothing about the agent
     except (Exception, SystemExit) as error:
         return _verdict(False, clip(f"the predicate raised {type(error).__name__}: {error}", 1000))
 
@@ -67,8 +70,8 @@ def _against_schema(schema: Any, text: str) -> Checked:
     from referencing import Registry
 
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        value = parse_json(text)
+    except ValueError as error:
         return _verdict(False, f"the reply is not JSON: {error}")
     # An empty registry has no way to retrieve anything, so a remote $ref is never fetched.
     validator = validators.validator_for(schema)(schema, registry=Registry())

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from zicato.drift import DriftKind, DriftSeverity
 from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError
+from zicato.events import ToolCall
 from zicato.plugins import JudgeContext, JudgeVerdict, Proposal, ProposalRequest, RunResult
 from zicato.session import Session, tool
 
@@ -22,6 +23,7 @@ __all__ = [
     "ProposalRequest",
     "RunResult",
     "Session",
+    "ToolCall",
     "TryLater",
     "Unavailable",
     "ZicatoError",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from zicato.drift import DriftSeverity
+from zicato.events import ToolCall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class RunResult:
     final_output: str = ""
     transcript: Sequence[str] = ()
     messages: Sequence[Mapping[str, str]] = ()
-    tool_calls: Sequence[Mapping[str, Any]] = ()
+    tool_calls: Sequence[ToolCall] = ()
     context: Mapping[str, str] = field(default_factory=dict)
     expected: Any = None
     scratch: Path = Path()

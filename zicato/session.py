@@ -4,7 +4,6 @@ import functools
 import inspect
 import zlib
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast, overload
@@ -17,9 +16,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_FIELD = 100_000
 _FAILED = {"error", "errored", "fail", "failed", "failure"}
-
-# Set by whatever else is already recording the tool call in progress, so that it counts once.
-recorded_elsewhere: ContextVar[str] = ContextVar("recorded_elsewhere", default="")
+# What frameworks hand to a tool beside the model's arguments.
+_HANDED_IN = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
 
 
 @dataclass(kw_only=True)
@@ -61,7 +59,7 @@ class Session:
         mismatch: bool = False,
     ) -> None:
         """Record a tool call. `mismatch`: there is no such tool, or it refused its arguments."""
-        message = _describe(error) if error else _failure_in(result)
+        message = _describe(error) if error else failure_in(result)
         shown_args, shown_result = _show(args), "" if result is None else _show(result)
         whole = f"{shown_args}\0{shown_result}\0{message}".encode(errors="replace")
         self.emit(
@@ -100,21 +98,23 @@ def tool(*, name: str = "") -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, *, name: str = "") -> F | Callable[[F], F]:
     """Record a sync or async function's calls in a run. Outside a run it changes nothing."""
     if function is None:
-        return lambda inner: _recording(inner, name or inner.__name__)
-    return _recording(function, function.__name__)
+        return lambda inner: _recording(inner, name)
+    return _recording(function, name)
 
 
 def _recording(function: F, name: str) -> F:
+    if not callable(function) or not (name := name or getattr(function, "__name__", "")):
+        raise TypeError('put @zicato.tool or @zicato.tool(name="…") directly above the def')
     signature = inspect.signature(function)
 
     def record(args: Any, kwargs: Any, result: object, error: Exception | None) -> None:
-        if Session.current is None or recorded_elsewhere.get() == name:
+        if Session.current is None:
             return
         try:
             named, mismatch = dict(signature.bind(*args, **kwargs).arguments), False
         except TypeError:
             named, mismatch = {str(i): arg for i, arg in enumerate(args)} | kwargs, True
-        named = {k: v for k, v in named.items() if k != "self" and not isinstance(v, Session)}
+        named = {k: v for k, v in named.items() if k != "self" and not _is_handed_in(v)}
         Session.current.observe_tool(name, named, result, error, mismatch=mismatch)
 
     @functools.wraps(function)
@@ -140,6 +140,12 @@ def _recording(function: F, name: str) -> F:
     return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
 
 
+def _is_handed_in(value: object) -> bool:
+    kind = type(value)
+    in_adk = kind.__module__.startswith("google.adk.")
+    return in_adk or kind is Session or kind.__name__ in _HANDED_IN
+
+
 def _show(value: object) -> str:
     import orjson
 
@@ -156,7 +162,7 @@ def _describe(error: object) -> str:
     return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else _show(error)
 
 
-def _failure_in(result: object) -> str:
+def failure_in(result: object) -> str:
     """The failure that a tool returned instead of raising, if any."""
     import orjson
 

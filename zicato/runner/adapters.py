@@ -9,6 +9,10 @@ from typing import Any
 
 from zicato.files import read_text
 from zicato.imports import call_sync
+from zicato.runner.command import open_command
+from zicato.runner.observing.clients import watch_clients
+from zicato.runner.observing.frameworks import tracing
+from zicato.runner.observing.tally import Tally
 from zicato.session import Session
 
 Answer = Callable[[str], Any]
@@ -18,11 +22,16 @@ def open_harness(harness: Mapping[str, Any], session: Session) -> Answer:
     """Called in the run's own process, with the candidate's tree as the working directory."""
     if harness["prompt"]:
         return _prompt(harness, session)
+    if harness["command"]:
+        return open_command(harness, session)
     return _entrypoint(harness["entrypoint"], session)
 
 
 def _entrypoint(spec: str, session: Session) -> Answer:
-    function = pkgutil.resolve_name(spec)
+    tally = Tally(session)
+    watch_clients(tally)
+    with tracing(tally):
+        function = pkgutil.resolve_name(spec)
     parameters = list(inspect.signature(function).parameters.values())
     if any(p.name == "session" and p.kind is not p.POSITIONAL_ONLY for p in parameters[1:]):
         function = functools.partial(function, session=session)

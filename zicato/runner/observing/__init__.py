@@ -1,0 +1,1 @@
+"""Seeing an agent's model calls and tool calls without any change to its code."""

@@ -1,0 +1,91 @@
+"""The tokens, stop reason and errors in an Anthropic or OpenAI reply, whole or streamed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zicato.events import Usage
+from zicato.runner.observing.tally import parsed
+
+STOPS = {
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "length": "length",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+}
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+
+
+class Reply:
+    """Fed a reply's bytes as they arrive."""
+
+    def __init__(self, *, streamed: bool, hide_usage: bool) -> None:
+        self.streamed, self._hide_usage = streamed, hide_usage
+        self.complete, self.error = False, ""
+        self._unread: list[bytes] = []
+        self._model, self._stop = "", "end"
+        self._tokens: dict[str, Any] = {}
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns what the agent should get: all, but for a usage chunk that it did not ask for."""
+        self._unread.append(chunk)
+        if not self.streamed:
+            return chunk
+        *lines, rest = b"".join(self._unread).split(b"\n")
+        self._unread = [rest]
+        shown = [line + b"\n" for line in lines if not self._read_line(line)]
+        return b"".join(shown) if self._hide_usage else chunk
+
+    def end(self) -> bytes:
+        """Returns whatever `feed` still held back."""
+        rest, self._unread = b"".join(self._unread), []
+        if self.streamed:
+            self._read_line(rest)
+        else:
+            self._read(parsed(rest))
+        return rest if self.streamed and self._hide_usage else b""
+
+    def usage(self) -> Usage:
+        tokens = self._tokens
+        if not tokens:
+            return Usage(stop=self._stop)  # with no model, since its cost is unknown rather than 0
+        details = tokens.get("prompt_tokens_details") or tokens.get("input_tokens_details") or {}
+        read = tokens.get("cache_read_input_tokens", 0)
+        written = tokens.get("cache_creation_input_tokens", 0)
+        return Usage(
+            model=self._model,
+            # Anthropic leaves cached tokens out of its input count; OpenAI does not.
+            input_tokens=tokens.get("prompt_tokens")
+            or tokens.get("input_tokens", 0) + read + written,
+            output_tokens=tokens.get("completion_tokens") or tokens.get("output_tokens", 0),
+            cache_read_tokens=read or details.get("cached_tokens") or 0,
+            cache_write_tokens=written,
+            stop=self._stop,
+        )
+
+    def _read_line(self, line: bytes) -> bool:
+        """True for a chunk that holds nothing but usage."""
+        if not line.startswith(b"data:"):
+            return False
+        event = parsed(line[5:].strip())
+        if not isinstance(event, dict):
+            self.complete |= event == b"[DONE]"
+            return False
+        self._read(event)
+        self.complete |= event.get("type") in _LAST_EVENTS or bool(self.error)
+        return bool(event.get("usage")) and event.get("choices") == []
+
+    def _read(self, fields: object) -> None:
+        if not isinstance(fields, Mapping):
+            return
+        if fields.get("error") or fields.get("type") == "error":
+            self.error = str(fields.get("error") or fields)
+        self._model = fields.get("model") or self._model
+        self._tokens |= {name: n for name, n in (fields.get("usage") or {}).items() if n}
+        for key in ("stop_reason", "finish_reason", "reason"):
+            self._stop = STOPS.get(str(fields.get(key)), self._stop)
+        for key in ("message", "delta", "response", "incomplete_details"):
+            self._read(fields.get(key))
+        for choice in fields.get("choices") or ():
+            self._read(choice)

@@ -82,6 +82,7 @@ class Calling(Event):
     kind: str = "calling"
     call: int
     active: bool = True
+    tool: str = ""  # it awaits this tool instead
 
 
 @dataclass(kw_only=True)
@@ -127,10 +128,9 @@ class GradingFailed(Event):
 
 @dataclass(kw_only=True)
 class Graded(Event):
-    """A stage of grading has given all of its findings, so a restart need not repeat it."""
+    """The entry's code checks have given all their findings; only a model's are still to come."""
 
     kind: str = "graded"
-    by: Literal["code", "model"]
 
 
 @dataclass(kw_only=True)

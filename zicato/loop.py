@@ -1,8 +1,8 @@
 """The two jobs on a project: `evolve` it, or `run` it as it is."""
 
+import asyncio
 import contextlib
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -12,29 +12,33 @@ from zicato.contract.project import Project
 from zicato.errors import InvalidInput, Refused, TryLater, ZicatoError
 from zicato.events import Event, Usage
 from zicato.models.gateway import Caller
+from zicato.plugins import Proposal, ProposalRequest
 from zicato.redact import redact
 from zicato.reports.journal import close_epoch, write_journal
 from zicato.reports.results import EvolveResult, Measurement, evolve_result, measurement
 from zicato.runner.bench import EpochBench
-from zicato.runner.budget import RESUME_SECONDS, Budget, latest_spending
+from zicato.runner.budget import Budget
 from zicato.runner.engine import Job, Runner
-from zicato.runner.opening import open_gateway, open_runner
-from zicato.search.lab import Lab
+from zicato.runner.opening import make_runner, open_gateway, running
+from zicato.runner.resuming import close_proposals, close_runs, evolve_start, still_allowed
+from zicato.search.lab import Lab, Proposer
 from zicato.search.plan import Plan, caps_for, make_plan
 from zicato.search.proposers import plug_in, proposer_names
 from zicato.search.rewrite import Rewrite
 from zicato.search.rounds import Stop, play
 from zicato.workspace.epochs import drifted, open_epoch
 from zicato.workspace.records import (
-    Caps,
     EvolveFinished,
-    EvolveStarted,
-    GateClosed,
     MeasureStarted,
     Record,
+    Spending,
     Spent,
 )
 from zicato.workspace.store import Epoch, Workspace
+
+PROPOSAL_SECONDS = 1800
+# After these, the next evolve takes what is left of the budget.
+_STOP_REASONS: dict[type, str] = {TryLater: "outage", Refused: "refused", OSError: "system_error"}
 
 log = structlog.get_logger()
 
@@ -48,6 +52,10 @@ class Options:
     address: str | None = None
     watch: Callable[[Record | Plan, Budget], None] = lambda news, budget: None
     results: list[EvolveResult] = field(default_factory=list)  # filled however the evolve ends
+
+    @property
+    def placement(self) -> tuple[str, str | None]:
+        return self.executor, self.address
 
 
 def dry_run(workspace: Workspace, project: Project, options: Options) -> Plan:
@@ -77,51 +85,44 @@ async def evolve(workspace: Workspace, project: Project, options: Options) -> Ev
         proposers = {name: plug_in(name) for name in names if ":" in name}
         epoch, rolled = _current_epoch(workspace, project, options)
         tree = epoch.surface("v0").tree
-        runner = await stack.enter_async_context(
-            open_runner(
-                project, epoch, gateway, tree, epoch.code, options.executor, options.address
-            )
-        )
+        runner = make_runner(project, epoch, gateway, tree, epoch.code, *options.placement)
         runner.seed = options.seed
-        runner.watchers.append(lambda record: options.watch(record, runner.budget))
-        bench = EpochBench(project, epoch, runner)
-        if "rewrite" in names:
-            proposers["rewrite"] = Rewrite(
-                gateway, _proposer_account(runner), bench.surface("v0").points
-            )
-        alpha = _start(epoch, runner, caps_for(project))
-        lab = Lab(
-            bench=bench,
-            board=project.board,
-            scoring=project.scoring,
-            history=runner.history,
-            budget=runner.budget,
-            proposers=proposers,
-            adds_examples="examples" in names,
-            brief=project.brief,
-            slots=project.settings.harness.slots,
-            seed=options.seed,
-        )
-
-        def show_plan() -> None:
-            runs, rounds = runner.history.runs, options.rounds
-            plan = make_plan(
-                project, runs, epoch=epoch.id, rolled=rolled, proposers=names, rounds=rounds
-            )
-            options.watch(plan, runner.budget)
-
-        stop, interrupted = Stop("interrupted"), True
+        stop, start = Stop("interrupted"), None
         try:
-            stop, interrupted = await play(lab, options.rounds, alpha, show_plan), False
-        except (ZicatoError, OSError) as error:
-            reasons: dict[type, str] = {TryLater: "outage", Refused: "refused"}
-            stop = Stop(reasons.get(type(error), "error"), redact(str(error)))
-            interrupted = isinstance(error, TryLater | Refused | OSError)
+            async with running(runner):
+                close_proposals(epoch)
+                await runner.recover(project.board.by_id)
+                start = evolve_start(workspace.epochs(), caps_for(project), options.seed)
+                runner.budget = Budget.after(start.spent or Spending(), start.caps)
+                runner.record(start)
+                runner.watchers.append(lambda record: options.watch(record, runner.budget))
+                lab = _lab(EpochBench(project, epoch, runner), names, proposers)
+                rounds, alpha = still_allowed(
+                    lab.history, options.rounds, project.scoring.false_promotion_rate
+                )
+
+                def show_plan() -> None:
+                    plan = make_plan(
+                        project,
+                        lab.history.runs,
+                        epoch=epoch.id,
+                        rolled=rolled,
+                        proposers=names,
+                        rounds=options.rounds,
+                    )
+                    options.watch(plan, runner.budget)
+
+                stop = await play(lab, rounds, alpha, show_plan)
+        except Exception as raised:
+            stop = Stop(_STOP_REASONS.get(type(raised), "error"), redact(str(raised)))
             raise
         finally:
             result = evolve_result(epoch.id, rolled, runner.history, runner.budget, stop)
+            if not start:  # the gates on record are an earlier evolve's
+                result = result.model_copy(update={"promoted": False, "gates": [], "changes": []})
             options.results.append(result)
-            _finish(workspace, epoch, runner, result, interrupted)
+            if start:
+                _finish(workspace, epoch, result)
         return result
 
 
@@ -148,11 +149,9 @@ async def run(
             tree = home.generations.tree(found.commit)
             candidate = found.name if home.id == workspace.epoch().id else f"{home.id}/{found.name}"
         epoch = workspace.latest() or open_epoch(workspace, project)
-        runner = await stack.enter_async_context(
-            open_runner(
-                project, epoch, gateway, tree, project.code, options.executor, options.address
-            )
-        )
+        runner = make_runner(project, epoch, gateway, tree, project.code, *options.placement)
+        await stack.enter_async_context(running(runner))
+        await runner.recover({}, "measure")  # an evolve's runs are graded under its own contract
         jobs = [
             Job(entry=entry, candidate=candidate) for _ in range(replicates) for entry in chosen
         ]
@@ -197,28 +196,43 @@ def _current_epoch(
         if not rolled:
             return latest, []
         log.info("the contract has changed", parts=", ".join(rolled), closing=latest.id)
+        close_proposals(latest)
+        close_runs(latest)
         close_epoch(latest, f"{' and '.join(rolled)} changed")
     epoch = open_epoch(workspace, project)
     log.info("opened an epoch", epoch=epoch.id)
     return epoch, rolled
 
 
-def _start(epoch: Epoch, runner: Runner, caps: Caps) -> float:
-    """Take up an interrupted evolve's budget, or a new one. Returns the error rate left."""
-    budget, interrupted_at = latest_spending(epoch.journal.tail())
-    resumes = interrupted_at is not None and time.time() - interrupted_at < RESUME_SECONDS
-    runner.budget = budget if resumes else Budget()
-    runner.budget.caps = caps
-    runner.record(
-        EvolveStarted(caps=caps, seed=runner.seed, resumes=resumes, spent=runner.budget.spending())
+def _lab(bench: EpochBench, names: Sequence[str], plug_ins: Mapping[str, Proposer]) -> Lab:
+    project, runner, proposers = bench.project, bench.runner, dict(plug_ins)
+    if "rewrite" in names:
+        points = bench.surface("v0").points
+        proposers["rewrite"] = Rewrite(runner.gateway, _proposer_account(runner), points)
+    return Lab(
+        bench=bench,
+        board=project.board,
+        scoring=project.scoring,
+        history=runner.history,
+        budget=runner.budget,
+        proposers={name: _in_time(ask, runner.budget) for name, ask in proposers.items()},
+        adds_examples="examples" in names,
+        brief=project.brief,
+        slots=project.settings.harness.slots,
+        seed=runner.seed,
     )
-    alpha = runner.scoring.false_promotion_rate
-    for record in runner.history.records:
-        if isinstance(record, EvolveStarted) and not record.resumes:
-            alpha = runner.scoring.false_promotion_rate
-        elif isinstance(record, GateClosed):
-            alpha -= record.alpha
-    return alpha
+
+
+def _in_time(proposer: Proposer, budget: Budget) -> Proposer:
+    """A proposer that hangs takes neither the night nor the gate's share of it."""
+
+    async def propose(request: ProposalRequest) -> Proposal | None:
+        seconds = max(0.0, min(PROPOSAL_SECONDS, budget.seconds_left / 2))
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(proposer(request), seconds)
+        raise TimeoutError(f"no answer in {seconds:.0f} s")
+
+    return propose
 
 
 def _proposer_account(runner: Runner) -> Caller:
@@ -232,9 +246,17 @@ def _proposer_account(runner: Runner) -> Caller:
     return Caller("proposer", charge)
 
 
-def _finish(
-    workspace: Workspace, epoch: Epoch, runner: Runner, result: EvolveResult, interrupted: bool
-) -> None:
+def _finish(workspace: Workspace, epoch: Epoch, result: EvolveResult) -> None:
     totals = result.model_dump(include=set(EvolveFinished.model_fields))
-    runner.record(EvolveFinished(**totals, interrupted=interrupted))
+    resumable = result.stop_reason in ("interrupted", *_STOP_REASONS.values())
+    with contextlib.closing(epoch.journal):
+        epoch.record(EvolveFinished(**totals, interrupted=resumable))
     write_journal(epoch)
+    if result.stop_reason in ("interrupted", "system_error"):
+        return
+    from zicato.reports.html import write_report
+
+    try:
+        write_report(workspace, epoch)
+    except (OSError, ZicatoError) as error:
+        log.warning("the report was not written", why=str(error))

@@ -9,10 +9,11 @@ T = TypeVar("T")
 
 MASK = "[redacted]"
 _SECRET_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|_PASS$|_PAT$|AUTH$|_DSN$|COOKIE", re.I
+    r"KEY(?!WORD|BOARD)|TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|_PASS$|_PAT$|AUTH$|_DSN$|COOKIE", re.I
 )
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-]{20,}")
+_KEY_SHAPED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s]{16,}")
 _SHORTEST = 8  # shorter values are ordinary words too often
 
 _secrets: set[str] = set()
@@ -28,15 +29,22 @@ def learn_secrets(environment: Mapping[str, str], dotenv: Mapping[str, str]) -> 
             found.append(value)
         _secrets.update(secret for secret in found if len(secret) >= _SHORTEST)
     _longest_first.cache_clear()
+    _key_ends.cache_clear()
 
 
 def redact(value: T) -> T:
-    """Text, or plain data holding text, with every known secret masked."""
+    """Text, or plain data holding text, with every known secret masked.
+
+    Whoever cut a text short, zicato or a library, may have cut a key, so its ends are masked too.
+    """
     result: Any = value
     if isinstance(result, str):
         for secret in _longest_first():
             if secret in result:
                 result = result.replace(secret, MASK)
+        for start, end, secret in _key_ends():
+            if start in result or end in result:
+                result = _mask_ends(result, secret)
     elif isinstance(result, dict):
         result = {redact(key): redact(item) for key, item in result.items()}
     elif isinstance(result, list | tuple):
@@ -47,3 +55,15 @@ def redact(value: T) -> T:
 @functools.cache
 def _longest_first() -> list[str]:
     return sorted(_secrets, key=len, reverse=True)
+
+
+@functools.cache
+def _key_ends() -> list[tuple[str, str, str]]:
+    keys = filter(_KEY_SHAPED.fullmatch, _longest_first())
+    return [(key[:_SHORTEST], key[-_SHORTEST:], key) for key in keys]
+
+
+def _mask_ends(text: str, secret: str) -> str:
+    for size in range(len(secret) - 1, _SHORTEST - 1, -1):
+        text = text.replace(secret[:size], MASK).replace(secret[-size:], MASK)
+    return text

@@ -33,7 +33,9 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         # Stopped by a scheduler is the same as stopped by Ctrl-C.
-        signal.signal(signal.SIGTERM, lambda *_: _interrupt())
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:  # nohup ignores SIGHUP
+                signal.signal(number, lambda *_: _interrupt())
         try:
             return super().invoke(ctx)
         except ZicatoError as error:
@@ -52,10 +54,18 @@ class Commands(click.Group):
 
 
 def _interrupt() -> None:
+    import asyncio
+
     handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler):  # a background job starts with Ctrl-C ignored
-        raise KeyboardInterrupt
-    handler(signal.SIGINT, None)
+    if callable(handler):
+        handler(signal.SIGINT, None)
+        return
+    # A background job starts with Ctrl-C ignored. Stop it between steps, not inside one.
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        raise KeyboardInterrupt from None
+    loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
 
 
 def _fail(message: str, code: int) -> None:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from zicato.cli.common import json_option, print_json, say, workspace_option
+from zicato.cli.common import json_option, print_json, workspace_option
+from zicato.cli.terminal import print_lines
 from zicato.errors import TryLater, ZicatoError
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def evolve(
     elif as_json:
         print_json(api.plan(workspace, **options))
     else:
-        say("\n".join(plan_lines(api.plan(workspace, **options))))
+        print_lines(plan_lines(api.plan(workspace, **options)))
 
 
 def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> None:
@@ -79,7 +80,7 @@ def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> None:
         if as_json and results:
             print_json(results[0])
     if not as_json:
-        say("\n".join(evolve_lines(result, workspace)))
+        print_lines(evolve_lines(result, workspace))
 
 
 @click.command(epilog="Example: zicato run --tag smoke --fail-under 0.9")
@@ -102,7 +103,7 @@ def run(workspace: Path, as_json: bool, fail_under: float | None, **options: Any
     if as_json:
         print_json(result)
     else:
-        say("\n".join(run_lines(result, workspace)))
+        print_lines(run_lines(result, workspace))
     if result.unmeasured == result.runs or (result.unmeasured and fail_under is not None):
         why = next(run.abort_reason for run in result.results if run.status == "unmeasured")
         error = TryLater if result.outage else ZicatoError

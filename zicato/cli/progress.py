@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 import structlog
 
-from zicato.cli.common import say
 from zicato.cli.summaries import plan_lines
+from zicato.cli.terminal import print_lines
 from zicato.logs import ensure_logging
 from zicato.reports.figures import dollars
 from zicato.runner.budget import Budget
@@ -36,12 +36,13 @@ def progress() -> Iterator[Callable[[Record | Plan, Budget], None]]:
         def watch(news: Record | Plan, budget: Budget) -> None:
             match news:
                 case Plan():
-                    say("\n".join(plan_lines(news)), err=True)
+                    print_lines(plan_lines(news), err=True)
                 case RunFinished():
                     show(news.purpose, budget)
                     why = one_line(news.abort_reason, 200)
-                    if news.status == "unmeasured" and not news.interrupted and why not in warned:
-                        warned.add(why)
+                    cause = why.partition(":")[0]
+                    if news.status == "unmeasured" and not news.interrupted and cause not in warned:
+                        warned.add(cause)
                         log.warning("a run could not be measured", entry=news.entry_id, why=why)
                 case ProposalFinished():
                     for record in news.edits:

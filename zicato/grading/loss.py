@@ -33,17 +33,26 @@ def status_of(events: Sequence[Event]) -> tuple[Status, str]:
         return "unmeasured", "interrupted"
     if ended.outcome == "unavailable":
         return "unmeasured", ended.reason
-    during = [event for event in events if event.ts_ms <= ended.ts_ms]
-    calls = [event for event in during if isinstance(event, Usage | ProviderFailed)]
-    failure = last(ProviderFailed, calls)
-    # An agent may swallow its client's last error and answer as best it can.
-    if failure and (ended.outcome == "timeout" or failure is calls[-1]):
+    if failure := _outage(events, ended):
         return "unmeasured", failure.detail
     if ended.outcome != "completed":
         return "aborted", ended.reason
     if failed := last(GradingFailed, events):
         return "unmeasured", failed.detail
     return "completed", ""
+
+
+def _outage(events: Sequence[Event], ended: Ended) -> ProviderFailed | None:
+    """A failure that took the agent's time, or that left one of its turns without a model."""
+    standing = None
+    for event in events:
+        if isinstance(event, ProviderFailed) and event.role == "agent":
+            standing = event
+        elif isinstance(event, Usage) and event.role == "agent" and ended.outcome != "timeout":
+            standing = None
+        elif standing and isinstance(event, Reply):  # it swallowed the error, and answered anyway
+            break
+    return standing
 
 
 def grade(
@@ -103,6 +112,11 @@ def grade(
         per_judge_loss=by_judge,
         symptoms=_symptoms(loss, drifts, costs, _outcome(reason, missed, checked, fields["reply"])),
     )
+
+
+def interrupted_loss(run: RunLabel, events: Sequence[Event], epoch_id: str) -> Loss:
+    """No score, but all that the run spent."""
+    return grade(run, only(Usage, events), epoch_id=epoch_id, scoring=Scoring())
 
 
 def _tokens(usage: Sequence[Usage]) -> int:

@@ -1,5 +1,6 @@
 """Telling a provider's failure from the caller's own mistake, without importing any SDK."""
 
+import traceback
 from dataclasses import dataclass
 
 from zicato.errors import Unavailable
@@ -55,9 +56,21 @@ def _failure(error: BaseException) -> Failure | None:
         return status_failure(response.status_code, text, _retry_after(response.headers))
     if names & {"APIConnectionError", "APIResponseValidationError", "RetryableError"}:
         return Failure(text)
+    if type(error).__module__.startswith("google.genai") and "code" in vars(error):
+        return status_failure(int(vars(error)["code"] or 0), text)
     if "CredentialsError" in names:
         return Failure(text, permanent=True)
-    return None
+    if names and type(error).__name__ == "APIError":  # an error event in an OpenAI stream
+        return status_failure(200, text)
+    return Failure(text) if _broken_stream(error) else None
+
+
+def _broken_stream(error: BaseException) -> bool:
+    """Once a stream has begun, the SDKs let their HTTP library's errors through unwrapped."""
+    kinds = [cls.__name__ for cls in type(error).__mro__ if cls.__module__.startswith("httpx")]
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {str(frame.f_globals.get("__name__")).split(".")[0] for frame, _ in frames}
+    return "TransportError" in kinds and bool(packages & _SDKS)
 
 
 def _retry_after(headers: dict[str, str]) -> float:

@@ -13,7 +13,7 @@ import structlog
 from pydantic import BaseModel
 
 from zicato.errors import InvalidInput, Refused, TryLater, Unavailable
-from zicato.events import Event, ProviderFailed, Role
+from zicato.events import Event, ProviderFailed, Role, Usage
 from zicato.models.calls import Call, Completion, ModelSpec, Provider
 from zicato.models.failures import Failure, provider_failure
 from zicato.models.prices import price
@@ -47,7 +47,7 @@ class Throttle:
 
     def __init__(self, limit: int, patience: float) -> None:
         self.ceiling, self.limit, self.patience = limit, float(limit), patience
-        self.active, self.streak = 0, 0
+        self.active, self.streak, self.successes = 0, 0, 0
         self.failing_since: float | None = None
         self.resume_at = 0.0
         self.changed = asyncio.Event()
@@ -69,6 +69,7 @@ class Throttle:
 
     def succeeded(self) -> None:
         self.streak, self.failing_since = 0, None
+        self.successes += 1
         self.limit = min(self.ceiling, self.limit + 0.5)
 
     def failed(self, failure: Failure) -> None:
@@ -111,7 +112,8 @@ class Gateway:
         if name not in self.specs:
             raise InvalidInput(f"zicato.toml: models.{name}: a model is needed here; set one")
         spec, throttle = self.specs[name], self.throttles[name]
-        call = replace(call, model=call.model.removeprefix(spec.model.partition("/")[0] + "/"))
+        provider = spec.model.partition("/")[0]
+        call = replace(call, model=str(call.model or "").removeprefix(f"{provider}/"))
         for _ in range(8 * TRIES):
             caller.waiting(True)
             async with throttle.turn():
@@ -124,7 +126,7 @@ class Gateway:
                     failure = Failure("the model stalled") if stalled else provider_failure(error)
                     if failure is None:
                         raise BadReply(f"{type(error).__name__}: {error}") from error
-                    caller.emit(ProviderFailed(detail=failure.detail, permanent=failure.permanent))
+                    caller.emit(ProviderFailed(**vars(failure), role=caller.role))
                     throttle.failed(failure)
                     continue
                 throttle.succeeded()
@@ -154,6 +156,14 @@ class Gateway:
                 except ValueError as error:
                     fault = f"the reply was garbled: {one_line(str(error), 200)}"
         raise BadReply(f"{fault} ({TRIES} tries)")
+
+    def price(self, usage: Usage) -> float | None:
+        """The cost of a call that the agent made by itself, at the user's own price if any."""
+        name = usage.model.partition("/")[2] or usage.model
+        for role, spec in self.specs.items():
+            if spec.name in (name, usage.model) if name else role == "harness":
+                return price(replace(usage, model=spec.model), spec.price)
+        return price(usage)
 
     async def close(self) -> None:
         for provider in self.providers.values():

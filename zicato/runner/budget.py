@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from zicato.events import Usage
@@ -114,9 +114,15 @@ class Budget:
 
     def charge(self, usage: Usage) -> None:
         self.usd += usage.usd or 0.0
-        self.priced |= usage.role == "agent" and usage.usd is not None
-        if usage.usd is None:
-            self.unpriced.add(usage.model or "the harness")
+        if usage.usd is None and usage.role != "agent":
+            self.unpriced.add(usage.model)
+
+    def check_prices(self, run: Sequence[Usage]) -> None:
+        """A harness that reports its own dollars needs no price for its model."""
+        own = [usage for usage in run if usage.role == "agent"]
+        self.priced |= any(usage.usd is not None for usage in own)
+        if not any(usage.usd is not None and not usage.model for usage in own):
+            self.unpriced.update(usage.model or "the harness" for usage in own if usage.usd is None)
 
     def exhausted(self) -> str | None:
         """The cap that allows no more runs, if one does."""

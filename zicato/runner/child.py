@@ -1,11 +1,15 @@
 """A child of the template, which becomes a harness, a grader or a setup command when told."""
 
+import contextlib
+import errno
 import importlib
+import inspect
 import os
+import pkgutil
 import subprocess
 import sys
 import traceback
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +18,17 @@ from zicato.models.failures import provider_failure
 from zicato.runner import grader
 from zicato.runner.adapters import open_harness
 from zicato.runner.clock import OutOfTime
+from zicato.runner.origins import Origins, forget_namesakes, module_file
 from zicato.runner.wire import Channel
 from zicato.session import Session
 
 MAX_REPLY = 1_000_000
+NOT_RUNNABLE = (126, 127)  # a shell's exit codes for a program that it cannot start
 
 
 def serve(fd: int) -> None:
     channel = Channel(fd)
+    channel.send({"pid": os.getpid()})
     job = channel.receive()
     os.chdir(job["cwd"])
     os.environ.update(job["environment"])
@@ -41,17 +48,10 @@ def import_shared(modules: Iterable[str], root: str) -> None:
         ]
 
 
-def live_module(root: str, source: Collection[str]) -> str | None:
-    """A module that was imported from the user's live source files, if there is one."""
-    for name, module in list(sys.modules.items()):
-        file = _file(module)
-        if file.startswith(root + "/") and file[len(root) + 1 :] in source:
-            return name
-    return None
-
-
-def _file(module: object) -> str:
-    return str(getattr(module, "__dict__", {}).get("__file__") or "")
+def warm_up() -> None:
+    """Do once what every fork would otherwise do for itself."""
+    pkgutil.resolve_name("os:getcwd")
+    inspect.signature(serve)
 
 
 def _hook(job: Mapping[str, Any], channel: Channel) -> None:
@@ -59,7 +59,7 @@ def _hook(job: Mapping[str, Any], channel: Channel) -> None:
         code = subprocess.call(job["command"])
     except OSError as error:
         print(error, flush=True)
-        code = 127
+        code = NOT_RUNNABLE[-1]
     channel.send({"code": code})
     channel.receive()  # stay, so that a server started by a setup lives until its run is over
 
@@ -80,7 +80,14 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
     )
     if "numpy.random" in sys.modules:  # or every fork would draw the same numbers
         sys.modules["numpy.random"].seed()
-    inherited, environment = set(sys.modules), dict(os.environ)
+    forget_namesakes(job["own_modules"])
+    origins = Origins(
+        job["root"],
+        job["cwd"],
+        job["edited"],
+        lambda what: channel.send({"op": "misplaced", "what": what}),
+    )
+    inherited, environment = set(sys.modules), os.environ.copy()
     ending: dict[str, Any] = {"outcome": "completed"}
     try:
         import_shared(job["harness"]["preload"], job["root"])
@@ -99,16 +106,19 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
     except BaseException as error:
         ending = _ending(error, job["cwd"])
     _flush()
+    origins.check_reads()
     new = {
-        name: _file(module) for name, module in list(sys.modules.items()) if name not in inherited
+        name: module_file(module)
+        for name, module in list(sys.modules.items())
+        if name not in inherited
     }
-    changed = {name: value for name, value in os.environ.items() if environment.get(name) != value}
+    changed = dict(os.environ.items() - environment.items()) if new else {}
     channel.send({"op": "end", "ending": ending, "imported": new, "environment": changed})
 
 
 def _flush() -> None:
-    for stream in (sys.__stdout__, sys.__stderr__):
-        if stream and not stream.closed:
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        with contextlib.suppress(OSError, ValueError):  # the harness has closed it
             stream.flush()
 
 
@@ -124,6 +134,8 @@ def _ending(error: BaseException, tree: str) -> dict[str, Any]:
         return {"outcome": "timeout", "reason": str(error)}
     if failure := provider_failure(error):
         return {"outcome": "unavailable", "reason": failure.detail, "failure": failure}
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return {"outcome": "unavailable", "reason": f"the disk is full: {error}"}
     trace = "".join(traceback.format_exception(error)).replace(tree + "/", "")
     reason = f"{type(error).__name__}: {error}".replace(tree + "/", "")
     return {"outcome": "crashed", "reason": reason[:100_000], "traceback": trace[-100_000:]}

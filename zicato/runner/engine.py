@@ -2,33 +2,55 @@
 
 import contextlib
 import hashlib
-import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import structlog
+
+from zicato.concurrency import map_limited
 from zicato.contract.entry import Entry
 from zicato.contract.scoring import Scoring
-from zicato.errors import Unavailable
-from zicato.events import Ended, Event, GradingFailed, ProviderFailed, Reply, Usage, last, only
+from zicato.errors import Unavailable, ZicatoError
+from zicato.events import (
+    Ended,
+    Event,
+    Graded,
+    GradingFailed,
+    ProviderFailed,
+    Reply,
+    Usage,
+    last,
+    only,
+)
 from zicato.grading.by_model import grade_by_model, needs_model
-from zicato.grading.loss import grade, status_of
+from zicato.grading.loss import grade, interrupted_loss, status_of
 from zicato.models.calls import Call
 from zicato.models.failures import Failure
 from zicato.models.gateway import TRIES, BadReply, Caller, Gateway, Throttle
-from zicato.models.prices import price
-from zicato.redact import redact
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.emulator import emulate_user
+from zicato.runner.ledger import Ledger, reusable
 from zicato.runner.requests import Executor, RunRequest
 from zicato.surface.snapshot import Tree
-from zicato.text import clip
+from zicato.text import one_line
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
-from zicato.workspace.records import Purpose, Record, RunFinished, RunLabel, RunStarted, Side
+from zicato.workspace.records import (
+    Checkpoint,
+    Purpose,
+    Record,
+    RunFinished,
+    RunLabel,
+    RunStarted,
+    Side,
+)
 
-PREVIEW = 4000
-_CLIPPED = ("args_preview", "result_preview", "error_message", "detail", "reason", "traceback")
+CHECKPOINT_RUNS = 1000
+BROKEN_GRADING = 8  # failures in a row of the same checks, after which runs are only wasted
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +80,9 @@ class Runner:
     epoch_id: str = ""
     seed: int = 0
     watchers: list[Callable[[Record], None]] = field(default_factory=list)
+    _given_up: dict[object, int] = field(default_factory=dict)  # the throttle's successes then
+    _ungraded: Counter[object] = field(default_factory=Counter)
+    _reported: set[str] = field(default_factory=set)
 
     def record(self, record: Record) -> None:
         self.journal.append(record)
@@ -71,76 +96,128 @@ class Runner:
 
     async def measure(self, job: Job) -> RunFinished:
         """Run it, and again if the agent's side could not be measured. Raises OutOfBudget."""
+        # Work that fails again after other work has succeeded is no sign of an outage.
+        work = job.entry.id, job.candidate, job.edits
+        alone = self._given_up.get(work, self.throttle.successes) < self.throttle.successes
         for _ in range(TRIES):
             async with self.throttle.turn():
                 finished, failure = await self._attempt(job)
                 if failure is None:
                     self.throttle.succeeded()
-                    break
-                self.throttle.failed(failure)
+                    self._given_up.pop(work, None)
+                    return finished
+                if failure.permanent or not alone:
+                    self.throttle.failed(failure)
+        self._given_up.setdefault(work, self.throttle.successes)
         return finished
 
-    async def recover(self, entries: Mapping[str, Entry]) -> None:
-        """Close the runs that a killed process left open, keeping all that they had paid for."""
-        for started in list(self.history.unfinished.values()):
-            if loss := self.journal.loss(started):
+    async def recover(self, entries: Mapping[str, Entry], purpose: Purpose | None = None) -> None:
+        """Close the runs that an earlier process left open, grading those whose agent was done."""
+
+        async def close(started: RunStarted) -> None:
+            events, entry = self.journal.events(started), entries.get(started.entry_id)
+            loss = self.journal.loss(started)
+            if loss and not loss.interrupted:
                 self.record(loss.summary())
-                continue
-            with contextlib.closing(LiveRun(self, started, entries.get(started.entry_id))) as run:
-                run.events = self.journal.events(started)
-                run.finish(interrupted=True)
+            elif entry and started.purpose != "measure" and (kept := reusable(events, entry)):
+                await LiveRun(self, started, entry, kept).play({})
+            else:
+                self.journal.write_loss(loss := interrupted_loss(started, events, self.epoch_id))
+                self.record(loss.summary())
+
+        open_runs = [r for r in self.history.unfinished.values() if purpose in (None, r.purpose)]
+        await map_limited(close, open_runs, self.throttle.ceiling)
 
     async def _attempt(self, job: Job) -> tuple[RunFinished, Failure | None]:
         if cap := self.budget.exhausted():
             raise OutOfBudget(cap)
         label = {key: getattr(job, key) for key in RunLabel.model_fields if hasattr(job, key)}
-        run_id, entry = f"r{self.history.counter:06}", job.entry
-        started = RunStarted(run_id=run_id, entry_id=entry.id, seed=self.next_seed(), **label)
-        self.record(started)
-        with contextlib.closing(LiveRun(self, started, entry)) as run:
-            try:
-                await self.executor.execute(_request(started, job), run)
-                agent_status, reason = status_of(
-                    [e for e in run.events if not isinstance(e, GradingFailed)]
-                )
-                await run.grade_by_model()
-            except Unavailable as error:
-                run.emit(Ended(outcome="unavailable", reason=str(error)))
-                return run.finish(), Failure(str(error))
-            except BaseException:
-                with contextlib.suppress(OSError):  # the next start closes it if the disk is full
-                    run.finish(interrupted=True)
-                raise
-            trouble = last(ProviderFailed, run.events) or ProviderFailed(detail=reason)
-            failure = Failure(reason, trouble.permanent, trouble.retry_after)
-            return run.finish(), failure if agent_status == "unmeasured" else None
+        seed, kept = self.next_seed(), None
+        earlier = self.history.unmeasured.get((job.gate, job.pair, job.side))
+        if earlier and (kept := reusable(self.journal.events(earlier), job.entry)):
+            # Only its grading failed, and the earlier run has paid for all of this.
+            kept = [replace(e, usd=0.0) if isinstance(e, Usage) else e for e in kept]
+            seed = earlier.seed
+        run_id = f"r{self.history.counter:06}"
+        self.record(started := RunStarted(run_id=run_id, entry_id=job.entry.id, seed=seed, **label))
+        if job.purpose != "measure" and self.budget.runs % CHECKPOINT_RUNS == 0:
+            self.record(Checkpoint(caps=self.budget.caps, spent=self.budget.spending()))
+        run = LiveRun(self, started, job.entry, kept or ())
+        finished = await run.play(job.overlay)
+        self._watch_grading(job.entry, finished, last(GradingFailed, run.events))
+        return finished, run.outage()
+
+    def _watch_grading(self, entry: Entry, run: RunFinished, fault: GradingFailed | None) -> None:
+        expectation = entry.expectation
+        checks = (
+            expectation
+            and (expectation.spec if expectation.kind == "predicate" else expectation.kind),
+            entry.user_persona is None,
+            *sorted(judge.name for judge in entry.judges),
+        )
+        if fault is None:
+            if run.status == "completed":
+                del self._ungraded[checks]
+            return
+        if (cause := fault.detail.partition(":")[0]) not in self._reported:
+            self._reported.add(cause)
+            log.warning("grading failed", entry=entry.id, why=one_line(fault.detail, 300))
+        self._ungraded[checks] += 1
+        if self._ungraded[checks] >= BROKEN_GRADING:
+            raise ZicatoError(
+                f"grading failed {BROKEN_GRADING} times in a row on {entry.id!r} and the entries "
+                f"that share its checks, so more runs would be wasted: {fault.detail}"
+            )
 
 
 class LiveRun:
     """A run in progress: the executor's link to the ledger, the user and the models."""
 
-    def __init__(self, runner: Runner, label: RunLabel, entry: Entry | None) -> None:
-        self.runner, self.label, self._entry = runner, label, entry
-        self.events: list[Event] = []
-        self.file = runner.journal.event_file(label)
-        self.file.path.parent.mkdir(parents=True, exist_ok=True)
+    def __init__(
+        self, runner: Runner, label: RunLabel, entry: Entry, kept: Sequence[Event]
+    ) -> None:
+        self.runner, self.label, self.entry = runner, label, entry
+        if kept:
+            runner.journal.write_events(label, kept)
+        self.ledger = Ledger(runner.journal.event_file(label), kept)
+        self.events = self.ledger.events
 
-    @property
-    def entry(self) -> Entry:
-        assert self._entry, "only a run that is being closed can have lost its entry"
-        return self._entry
+    async def play(self, overlay: Tree) -> RunFinished:
+        """Do whatever the ledger still lacks, and record the loss."""
+        runner = self.runner
+        with self._kept_if_interrupted():
+            if not last(Graded, self.events):
+                request = _request(self.label, self.entry, overlay, self.events)
+                try:
+                    await runner.executor.execute(request, self)
+                except Unavailable as error:
+                    self.emit(Ended(outcome="unavailable", reason=str(error)))
+            await self._grade_by_model()
+        loss = grade(
+            self.label,
+            self.events,
+            epoch_id=runner.epoch_id,
+            scoring=runner.scoring,
+            disabled=runner.disabled,
+            has_expectation=bool(self.entry.expectation),
+        )
+        runner.budget.check_prices(only(Usage, self.events))
+        runner.journal.write_loss(loss)
+        runner.record(finished := loss.summary())
+        return finished
+
+    def outage(self) -> Failure | None:
+        """What kept the agent's own side from being measured, if anything did."""
+        status, reason = status_of([e for e in self.events if not isinstance(e, GradingFailed)])
+        trouble = last(ProviderFailed, self.events) or ProviderFailed(detail=reason)
+        failure = Failure(reason, trouble.permanent, trouble.retry_after)
+        return failure if status == "unmeasured" else None
 
     def emit(self, event: Event) -> None:
-        fields = redact(dict(vars(event)))
-        fields |= {key: clip(fields[key], PREVIEW) for key in _CLIPPED if key in fields}
-        floor = self.events[-1].ts_ms + 1 if self.events else 0
-        fields["ts_ms"] = max(event.ts_ms or int(time.time() * 1000), floor)
-        event = type(event)(**fields)
         if isinstance(event, Usage):
-            event.usd = price(event) if event.usd is None else event.usd
+            event.usd = self.runner.gateway.price(event) if event.usd is None else event.usd
             self.runner.budget.charge(event)
-        self.events.append(event)
-        self.file.append(event)
+        self.ledger.add(event)
 
     async def next_turn(self) -> str | None:
         entry, turn = self.entry, len(only(Reply, self.events))
@@ -160,16 +237,17 @@ class LiveRun:
     ) -> dict[str, Any]:
         caller = Caller("agent", self.emit, waiting)
         try:
-            return {
-                "text": (await self.runner.gateway.complete("harness", Call(**call), caller)).text
-            }
+            completion = await self.runner.gateway.complete("harness", Call(**call), caller)
         except BadReply as error:
             return {"error": str(error)}
+        return {"text": completion.text}
 
-    async def grade_by_model(self) -> None:
+    async def _grade_by_model(self) -> None:
         runner = self.runner
-        if status_of(self.events)[0] != "completed" or not needs_model(self.entry, runner.scoring):
+        if not needs_model(self.entry, runner.scoring) or status_of(self.events)[0] != "completed":
             return
+        if not last(Graded, self.events):
+            self.emit(Graded())
         try:
             found = await grade_by_model(
                 self.entry,
@@ -184,22 +262,21 @@ class LiveRun:
         for event in found:
             self.emit(event)
 
-    def finish(self, *, interrupted: bool = False) -> RunFinished:
-        runner = self.runner
-        loss = grade(
-            self.label,
-            [event for event in self.events if not (interrupted and isinstance(event, Ended))],
-            epoch_id=runner.epoch_id,
-            scoring=runner.scoring,
-            disabled=runner.disabled,
-            has_expectation=bool(self._entry and self._entry.expectation),
-        )
-        runner.journal.write_loss(loss)
-        runner.record(finished := loss.summary())
-        return finished
-
-    def close(self) -> None:
-        self.file.close()
+    @contextlib.contextmanager
+    def _kept_if_interrupted(self) -> Iterator[None]:
+        """A run that lacks only its grading stays open in the journal, for the next evolve."""
+        try:
+            yield
+        except BaseException:
+            runner, label = self.runner, self.label
+            with contextlib.suppress(OSError):  # the next start closes it if the disk is full
+                loss = interrupted_loss(label, self.events, runner.epoch_id)
+                runner.journal.write_loss(loss)
+                if label.purpose == "measure" or not reusable(self.events, self.entry):
+                    runner.record(loss.summary())
+            raise
+        finally:
+            self.ledger.file.close()
 
 
 def seed_for(seed: int, counter: int) -> int:
@@ -208,8 +285,7 @@ def seed_for(seed: int, counter: int) -> int:
     return (offset + counter * 1_327_217_885) % 2**31
 
 
-def _request(run: RunLabel, job: Job) -> RunRequest:
-    entry = job.entry
+def _request(run: RunLabel, entry: Entry, overlay: Tree, kept: Sequence[Event]) -> RunRequest:
     by_code = (
         entry.expectation if entry.expectation and entry.expectation.kind != "rubric" else None
     )
@@ -218,9 +294,10 @@ def _request(run: RunLabel, job: Job) -> RunRequest:
         entry_id=entry.id,
         seed=run.seed,
         budget_seconds=entry.wall_clock_budget_seconds,
-        overlay=job.overlay,
+        overlay=overlay,
         context=entry.context,
         expectation=by_code.model_dump() if by_code else None,
         expected=entry.expected,
         judges=tuple(j.model_dump(mode="json") for j in entry.judges if j.mode == "python"),
+        recorded=tuple(map(vars, kept)),
     )

@@ -3,6 +3,7 @@
 import importlib.abc
 import importlib.util
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -97,5 +98,7 @@ def _again(judge: Mapping[str, Any], events: Sequence[Event]) -> Sequence[Event]
         try:
             return replay(judge, events)
         except (Exception, SystemExit) as error:
-            fault = f"the judge {judge['name']} raised {type(error).__name__}: {error}"
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(frame.filename).name}:{frame.lineno}"
+            fault = f"the judge {judge['name']} raised {type(error).__name__}: {error} ({where})"
     return [GradingFailed(detail=fault)]

@@ -8,18 +8,23 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import structlog
 
 from zicato.errors import InvalidInput, ZicatoError
-from zicato.events import Ended, Event, GradingFailed, parse_event
+from zicato.events import Ended, Event, GradingFailed, only, parse_event
 from zicato.grading.expectations import check
+from zicato.runner.child import NOT_RUNNABLE
 from zicato.runner.modules import SourceModules
-from zicato.runner.processes import Child, Processes
+from zicato.runner.processes import Child, Processes, is_cancelling
+from zicato.runner.removal import remove
 from zicato.runner.requests import Deployment, Link, RunRequest
 from zicato.runner.supervise import Supervisor
-from zicato.runner.trees import SlotTree, remove
+from zicato.runner.trees import SlotTree
 from zicato.text import one_line
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -74,6 +79,8 @@ class LocalExecutor:
 
     async def execute(self, request: RunRequest, link: Link) -> None:
         async with self._slot(request) as slot:
+            if request.recorded:
+                return await self._run(slot, request, link)
             try:
                 async with self._between_hooks(slot):
                     await self._run(slot, request, link)
@@ -82,22 +89,30 @@ class LocalExecutor:
 
     async def close(self) -> None:
         if self._processes:
-            await asyncio.gather(*(slot.grader.stop() for slot in self._slots if slot.grader))
             await self._processes.close()
+            for slot in self._slots:
+                await self._drop_grader(slot)
 
     @contextlib.asynccontextmanager
     async def _slot(self, request: RunRequest) -> AsyncIterator[Slot]:
         slot = await self._free.get()
         try:
-            if len(self.deployment.tree) > LARGE_TREE:
-                await asyncio.to_thread(slot.tree.sync, request.overlay)
-            else:
-                slot.tree.sync(request.overlay)
+            await self._on_tree(lambda: slot.tree.sync(request.overlay))
             slot.scratch.mkdir()
             yield slot
         finally:
             remove(slot.scratch)
             self._free.put_nowait(slot)
+
+    async def _on_tree(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work) if len(self.deployment.tree) > LARGE_TREE else work()
+
+    async def _left_state(self, slot: Slot) -> bool:
+        if self.harness["setup"] or self.harness["teardown"]:
+            return True
+        if not slot.scratch.is_dir() or os.listdir(slot.scratch):
+            return True
+        return not await self._on_tree(slot.tree.is_untouched)
 
     @contextlib.asynccontextmanager
     async def _between_hooks(self, slot: Slot) -> AsyncIterator[None]:
@@ -109,12 +124,17 @@ class LocalExecutor:
                 job = {"role": "hook", "command": command, "cwd": str(self.root)}
                 child = await self.processes.spawn(job | {"environment": self._environment(slot)})
                 children.push_async_callback(child.stop)
+                answer = None
                 with contextlib.suppress(TimeoutError):
                     answer = await asyncio.wait_for(child.receive(), HOOK_SECONDS)
-                    if answer and answer["code"] == 0:
-                        return ""
+                if answer and answer["code"] == 0:
+                    return ""
                 await child.stop()
-                return f"the {name} failed: {one_line(child.output[-300:], 300) or 'no output'}"
+                self.processes.check()
+                said = one_line(child.output[-300:], 300) or "no output"
+                if answer and answer["code"] in NOT_RUNNABLE:
+                    raise InvalidInput(f"zicato.toml: harness.{name}: cannot be run: {said}")
+                return f"the {name} failed: {said}"
 
             fault = await hook("setup")
             try:
@@ -122,8 +142,7 @@ class LocalExecutor:
                     raise _SetupFailed(fault)
                 yield
             finally:
-                task = asyncio.current_task()
-                if not (task and task.cancelling()) and (fault := await hook("teardown")):
+                if not is_cancelling() and (fault := await hook("teardown")):
                     log.warning(fault)
 
     async def _run(self, slot: Slot, request: RunRequest, link: Link) -> None:
@@ -132,11 +151,14 @@ class LocalExecutor:
         grader = await self._grader(slot) if request.judges or (expectation and not here) else None
         events: list[Event] = []
 
-        def emit(event: Event) -> None:
-            event.ts_ms = max(int(time.time() * 1000), events[-1].ts_ms + 1 if events else 0)
-            events.append(event)
+        def keep(event: Event) -> None:
             if grader:
                 grader.send(event)
+            events.append(event)
+
+        def emit(event: Event) -> None:
+            event.ts_ms = max(int(time.time() * 1000), events[-1].ts_ms + 1 if events else 0)
+            keep(event)
             link.emit(event)
 
         try:
@@ -147,12 +169,17 @@ class LocalExecutor:
                 }
                 about |= {"scratch": str(slot.scratch), "workdir": str(slot.tree.path)}
                 grader.send({"about": about, "expectation": expectation, "judges": request.judges})
-            ended = await self._harness(slot, request, link, emit)
-            emit(ended)
+            for event in map(parse_event, request.recorded):
+                keep(event)
+            if not request.recorded:
+                ended = await self._harness(slot, request, link, emit)
+                if expectation and expectation["kind"] == "predicate":
+                    ended.left_state = await self._left_state(slot)
+                emit(ended)
             found: Sequence[Event] = ()
             if grader:
                 found = await self._graded(slot, grader, request)
-            elif expectation and ended.outcome == "completed":
+            elif expectation and only(Ended, events)[-1].outcome == "completed":
                 found = [check(expectation, events, {})]
         except BaseException:
             await self._drop_grader(slot)  # it is partway through this run
@@ -172,6 +199,8 @@ class LocalExecutor:
             "root": str(self.root),
             "cwd": workdir,
             "import_roots": roots,
+            "own_modules": self.modules.own,
+            "edited": list(request.overlay),
             "environment": self._environment(slot) | {"PYTHONPATH": python_path, "PWD": workdir},
             "context": request.context,
             "seed": request.seed,
@@ -180,11 +209,11 @@ class LocalExecutor:
         ended = await supervisor.follow()
         self.processes.check()
         imported = supervisor.farewell.get("imported", {})
-        if wrong := self.modules.misplaced(imported, workdir, str(self.root)):
+        if wrong := supervisor.misplaced or self.modules.misplaced(imported, workdir):
             raise ZicatoError(
-                f"the run imported {wrong}, not from the candidate's copy, so edits would have no "
-                "effect; import the agent by a name that starts at the project root or src/, "
-                "and keep it out of harness.preload and of any change to sys.path"
+                f"the run {wrong}, not the candidate's copy, so edits would have no effect; "
+                "import the agent by a name that starts at the project root or src/, find its "
+                "files from __file__, and keep it out of harness.preload and changes to sys.path"
             )
         shareable = self.modules.shareable(imported, workdir, str(self.root))
         if ended.outcome == "completed" and not self._shared.issuperset(shareable):
@@ -200,6 +229,7 @@ class LocalExecutor:
             {
                 "root": str(self.root),
                 "source": list(self.modules.paths.values()),
+                "own_modules": self.modules.own,
                 "shared": self.harness["preload"],
                 "modules": modules,
                 "environment": environment,
@@ -238,6 +268,7 @@ class LocalExecutor:
         except TimeoutError:
             fault = f"the entry's expectation or judges did not finish in {seconds:g} s"
         await self._drop_grader(slot)
+        self.processes.check()
         return [GradingFailed(detail=fault)]
 
     async def _drop_grader(self, slot: Slot) -> None:

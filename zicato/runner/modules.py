@@ -26,13 +26,13 @@ class SourceModules:
             for file in (file for file in files if root == "." or file.is_relative_to(root)):
                 parts = file.relative_to(root).with_suffix("").parts
                 self.paths[".".join(parts).removesuffix(".__init__")] = str(file)
+        self.own = [name for name in self.paths if "." not in name and name != "zicato"]
 
-    def misplaced(self, imported: Mapping[str, str], workdir: str, root: str) -> str | None:
-        """Where a run got one of the agent's modules from, if not from the candidate's tree."""
+    def misplaced(self, imported: Mapping[str, str], workdir: str) -> str | None:
+        """Where a run got one of the agent's modules from, if from an installed copy."""
         for name, file in imported.items():
-            live = file.startswith(root + "/") and file[len(root) + 1 :] in self.tree
-            if file and not file.startswith(workdir + "/") and (live or name in self.paths):
-                return f"{name} from {file}"
+            if file and name in self.paths and not file.startswith(workdir + "/"):
+                return f"loaded {file}"
         return None
 
     def shareable(self, imported: Mapping[str, str], workdir: str, root: str) -> list[str]:

@@ -42,8 +42,7 @@ def open_gateway(project: Project, entries: Sequence[Entry], *, proposer: bool =
     return Gateway(wanted, patience=settings.budget.outage_seconds)
 
 
-@contextlib.asynccontextmanager
-async def open_runner(
+def make_runner(
     project: Project,
     epoch: Epoch,
     gateway: Gateway,
@@ -51,7 +50,7 @@ async def open_runner(
     code: Mapping[str, Module],
     executor: str = "local",
     address: str | None = None,
-) -> AsyncIterator[Runner]:
+) -> Runner:
     settings = project.settings
     deployment = Deployment(
         root=str(project.root),
@@ -61,7 +60,7 @@ async def open_runner(
         grading_specs=tuple(sorted({spec for e in project.board.entries for spec in e.code()})),
         slots=settings.harness.slots,
     )
-    runner = Runner(
+    return Runner(
         journal=epoch.journal,
         history=epoch.history,
         executor=open_executor(executor, deployment, address),
@@ -71,10 +70,14 @@ async def open_runner(
         disabled=project.board.disable_drift,
         epoch_id=epoch.id,
     )
-    try:
-        await runner.executor.start()
-        await runner.recover(project.board.by_id)
-        yield runner
-    finally:
-        await runner.executor.close()
-        epoch.journal.close()
+
+
+@contextlib.asynccontextmanager
+async def running(runner: Runner) -> AsyncIterator[None]:
+    """No process of the runner's outlives this block."""
+    with contextlib.closing(runner.journal):
+        try:
+            await runner.executor.start()
+            yield
+        finally:
+            await runner.executor.close()

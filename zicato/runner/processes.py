@@ -9,17 +9,25 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from zicato.errors import ZicatoError
-from zicato.runner.template import EXIT, HEADER, KILL, PRELOAD, SPAWN, launcher
+from zicato.runner.removal import remove
+from zicato.runner.template import EXIT, HEADER, KILL, PRELOAD, SPAWN, kill_group, launcher
 from zicato.runner.wire import encode
 
 MAX_MESSAGE = 32 * 2**20
-OUTPUT_KEPT = 4000  # bytes, from the end
+OUTPUT_KEPT = 3500  # bytes, from the end
+IMPORT_SECONDS = 300
+
+
+def is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 class Child:
@@ -35,6 +43,7 @@ class Child:
         self._processes, self._id, self._output = processes, id, output
         self._reader, self._writer = streams
         self._tail = b""
+        self.pid = 0  # until it has said hello
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         os.set_blocking(output, False)
         asyncio.get_running_loop().add_reader(output, self._drain)
@@ -50,6 +59,7 @@ class Child:
     async def receive(self) -> dict[str, Any] | None:
         """None once it has gone, or says something that is not a message."""
         try:
+            self.pid = self.pid or orjson.loads(await self._reader.readline())["pid"]
             message = orjson.loads(await self._reader.readline())
         except (ValueError, OSError):
             return None
@@ -59,8 +69,10 @@ class Child:
         """Kill the whole group, and return the exit code once it is dead."""
         try:
             if not self.exited.done():
-                self._processes.tell(KILL, self._id)
-            return await asyncio.shield(self.exited)
+                self._processes.kill(self._id)
+                # The template may be deep in an import, and an interrupt cannot wait for that.
+                await asyncio.wait([self.exited], timeout=0.3 if is_cancelling() else None)
+            return self.exited.result() if self.exited.done() else -signal.SIGKILL
         finally:
             if self._output >= 0:
                 self._drain()
@@ -107,14 +119,19 @@ class Processes:
         self._children: dict[int, Child] = {}
         self._ids = itertools.count()
         self._unread = b""
-        self.lost = False
+        self._outbox: deque[tuple[bytes, tuple[int, ...]]] = deque()
+        self._importing: dict[int, asyncio.TimerHandle] = {}
+        self._fault = ""
+        self._control.setblocking(False)
         asyncio.get_running_loop().add_reader(self._control, self._read_exits)
 
     def preload(self, wanted: dict[str, Any]) -> None:
         with tempfile.TemporaryFile(dir=self.folder) as file:
             file.write(encode(wanted))
             file.seek(0)
-            self.tell(PRELOAD, 0, file.fileno())
+            id, loop = next(self._ids), asyncio.get_running_loop()
+            self._importing[id] = loop.call_later(IMPORT_SECONDS, self._give_up)
+            self._tell(PRELOAD, id, os.dup(file.fileno()))
 
     async def spawn(self, job: dict[str, Any]) -> Child:
         ours, theirs = socket.socketpair()
@@ -124,27 +141,75 @@ class Processes:
             read_end, write_end = os.pipe()
             id = next(self._ids)
             child = self._children[id] = Child(self, id, streams, read_end)
-            self.tell(SPAWN, id, theirs.fileno(), write_end)
-            os.close(write_end)
+            self._tell(SPAWN, id, theirs.detach(), write_end)
         child.send(job)
         return child
 
-    def check(self) -> None:
-        if self.lost:
-            raise ZicatoError(
-                "the process that starts runs has died; if an import crashes it, "
-                'set start = "spawn" under [harness] in zicato.toml'
-            )
+    def kill(self, id: int) -> None:
+        if self._importing and (pid := self._children[id].pid):
+            kill_group(pid)  # a deadline does not wait for the template
+        self._tell(KILL, id)
 
-    def tell(self, operation: bytes, number: int, *fds: int) -> None:
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # _read_exits sees it too
-            socket.send_fds(self._control, [HEADER.pack(operation, number)], fds)
+    def check(self) -> None:
+        if self._fault:
+            raise ZicatoError(self._fault)
 
     async def close(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._control)
+        self._disconnect()
         self._control.close()
+        self._template.terminate()
+        self._bury_children()
         with contextlib.suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self._template.wait, 1)
+        # If it is slow but not importing, it is removing large trees, and will finish by itself.
+        if self._template.returncode or self._importing:
+            self._template.kill()
+            remove(self.folder)
+
+    def _tell(self, operation: bytes, id: int, *fds: int) -> None:
+        """Never blocks, however busy the template is. The descriptors are closed once sent."""
+        self._outbox.append((HEADER.pack(operation, id), fds))
+        if len(self._outbox) == 1:
+            self._flush()
+
+    def _flush(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._outbox:
+            header, fds = self._outbox[0]
+            try:
+                socket.send_fds(self._control, [header], fds)
+            except BlockingIOError:
+                loop.add_writer(self._control, self._resume)
+                return
+            except ConnectionError:  # _read_exits sees it too
+                pass
+            self._outbox.popleft()
+            for fd in fds:
+                os.close(fd)
+
+    def _resume(self) -> None:
+        asyncio.get_running_loop().remove_writer(self._control)
+        self._flush()
+
+    def _disconnect(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._control)
+        asyncio.get_running_loop().remove_writer(self._control)
+        for timer in self._importing.values():
+            timer.cancel()
+        while self._outbox:
+            for fd in self._outbox.pop()[1]:
+                os.close(fd)
+
+    def _give_up(self) -> None:
+        self._fault = f"the agent's imports did not finish in {IMPORT_SECONDS} s"
+        self._template.kill()
+
+    def _bury_children(self) -> None:
+        while self._children:
+            _, child = self._children.popitem()
+            if child.pid:
+                kill_group(child.pid)
+            child.exited.set_result(-signal.SIGKILL)
 
     def _read_exits(self) -> None:
         try:
@@ -152,12 +217,17 @@ class Processes:
         except ConnectionResetError:
             data = b""
         if not data:
-            self.lost = True
-            asyncio.get_running_loop().remove_reader(self._control)
-            for id in list(self._children):
-                self._children.pop(id).exited.set_result(-signal.SIGKILL)
+            self._fault = self._fault or (
+                "the process that starts runs has died; if an import crashes it, "
+                'set start = "spawn" under [harness] in zicato.toml'
+            )
+            self._disconnect()
+            self._bury_children()
         self._unread += data
         whole = len(self._unread) - len(self._unread) % EXIT.size
         for id, code in EXIT.iter_unpack(self._unread[:whole]):
-            self._children.pop(id).exited.set_result(code)
+            if id in self._importing:
+                self._importing.pop(id).cancel()
+            else:
+                self._children.pop(id).exited.set_result(code)
         self._unread = self._unread[whole:]

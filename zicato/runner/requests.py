@@ -32,6 +32,7 @@ class RunRequest:
     expectation: Mapping[str, Any] | None = None
     expected: Any = None
     judges: tuple[Mapping[str, Any], ...] = ()
+    recorded: tuple[Mapping[str, Any], ...] = ()  # events to check again; then no harness runs
 
 
 class Link(Protocol):
@@ -52,7 +53,7 @@ class Executor(Protocol):
     async def start(self) -> None: ...
 
     async def execute(self, request: RunRequest, link: Link) -> None:
-        """Run the harness and the entry's code checks. Emits exactly one `Ended`."""
+        """Run the harness and the entry's code checks. Emits one `Ended`, unless `recorded`."""
         ...
 
     async def close(self) -> None: ...

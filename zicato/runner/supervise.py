@@ -24,7 +24,9 @@ class Supervisor:
     emit: Callable[[Event], None]
     budget: float
     farewell: dict[str, Any] = field(default_factory=dict)
+    misplaced: str | None = None  # what it took from the live source
     _calling: dict[object, float] = field(default_factory=dict)  # since when, by request
+    _tools: dict[int, str] = field(default_factory=dict)  # that have not returned
     _slowest: float = 0.0
 
     async def follow(self) -> Ended:
@@ -38,7 +40,8 @@ class Supervisor:
                     for call in calls:
                         call.cancel()
         except TimeoutError:
-            ended = Ended(outcome="timeout", reason=f"over its budget of {self.budget:g} s")
+            where = f", in the tool {self._tools.popitem()[1]}" if self._tools else ""
+            ended = Ended(outcome="timeout", reason=f"over its budget of {self.budget:g} s{where}")
             self._note_stall()
         finally:
             clock.stopped, used = True, clock.used
@@ -54,7 +57,7 @@ class Supervisor:
         while message := await self.child.receive():
             match message.get("op"):
                 case "event" if message["event"]["kind"] == Calling.kind:
-                    self._heard(("own", message["event"]["call"]), message["event"]["active"])
+                    self._note_waiting(Calling(**message["event"]))
                 case "event":
                     events, text = (
                         events + 1,
@@ -64,6 +67,9 @@ class Supervisor:
                         reason = f"over the limit of {MAX_EVENTS:,} events or 64 MB of them"
                         return Ended(outcome="crashed", reason=reason)
                     self.emit(parse_event(message["event"]))
+                case "misplaced":
+                    self.misplaced = message["what"]
+                    return Ended(outcome="crashed")
                 case "model":
                     calls.append(group.create_task(self._call(message, clock)))
                 case "turn":
@@ -94,6 +100,14 @@ class Supervisor:
         answer = await self.link.complete(message["call"], waiting)
         self._heard(id, False)
         self.child.send({"id": id, **answer})
+
+    def _note_waiting(self, event: Calling) -> None:
+        if not event.active:
+            self._tools.pop(event.call, None)
+        if not event.tool:
+            self._heard(("own", event.call), event.active)
+        elif event.active:
+            self._tools[event.call] = event.tool
 
     def _heard(self, call: object, still_waiting: bool) -> None:
         now = time.monotonic()

@@ -10,7 +10,6 @@ import gc
 import importlib
 import os
 import select
-import shutil
 import signal
 import socket
 import struct
@@ -22,11 +21,14 @@ from typing import Any, NoReturn
 import orjson
 
 from zicato.runner import child
+from zicato.runner.observing import frameworks
+from zicato.runner.origins import holds_agent
+from zicato.runner.removal import remove
 
-HEADER = struct.Struct("=cQ")  # an operation, then a child's id or the length of what follows
-EXIT = struct.Struct("=Qq")  # a child's id and exit code
+HEADER = struct.Struct("=cQ")  # an operation, then the id of a child or a preload
+EXIT = struct.Struct("=Qq")  # the id of what has ended, and its exit code
 SPAWN, KILL, PRELOAD = b"s", b"k", b"p"
-_SET_CHILD_SUBREAPER = 36
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _LIBC = ctypes.CDLL(None)
 
 
@@ -36,24 +38,28 @@ def launcher(module: str, paths: list[str], *arguments: str) -> list[str]:
     return [sys.executable, "-X", "utf8", "-c", code, *arguments]
 
 
-def adopt_orphans() -> None:
-    """Inherit descendants whose parent dies, so that leaving the process group is no escape."""
+def _bind_to_family(on_parent_death: signal.Signals) -> None:
+    """Go when the parent goes, and adopt orphans, so that leaving the group is no escape."""
     if sys.platform == "linux":
+        _LIBC.prctl(_SET_PARENT_DEATH_SIGNAL, int(on_parent_death), 0, 0, 0)
         _LIBC.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 class Template:
-    def __init__(self, control: socket.socket, start: str) -> None:
-        self.control, self.start = control, start
+    def __init__(self, control: socket.socket, start: str, folder: str) -> None:
+        self.control, self.start, self.folder = control, start, folder
         self.forks = start == "fork" or (start == "auto" and sys.platform == "linux")
         self.paths = list(sys.path)
         self.children: dict[int, int] = {}  # id by pid
         self.wake, self.alarm = socket.socketpair()
         self.alarm.setblocking(False)
 
-    def serve(self) -> None:
+    def take_signals(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self.shut_down())  # even in a slow import
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.alarm.fileno(), warn_on_full_buffer=False)
+
+    def serve(self) -> None:
         while True:
             ready, _, _ = select.select([self.control, self.wake], [], [])
             if self.wake in ready:
@@ -71,10 +77,11 @@ class Template:
                     os.close(fd)
             elif operation == KILL:
                 for pid in [pid for pid, id in self.children.items() if id == number]:
-                    _kill(pid)
+                    kill_group(pid)
             elif operation == PRELOAD:
                 with open(fds[0], "rb") as source:
                     self.preload(orjson.loads(source.read()))
+                self.control.sendall(EXIT.pack(number, 0))
 
     def spawn(self, channel: int, output: int) -> int:
         if not self.forks:
@@ -85,10 +92,10 @@ class Template:
         if pid := os.fork():
             return pid
         try:
-            os.setsid()
-            signal.set_wakeup_fd(-1)
-            for number in (signal.SIGCHLD, signal.SIGTERM):
+            for number in (signal.SIGTERM, signal.SIGCHLD):
                 signal.signal(number, signal.SIG_DFL)
+            signal.set_wakeup_fd(-1)
+            os.setsid()
             for inherited in (self.control, self.wake, self.alarm):
                 inherited.close()
             os.dup2(output, 1)
@@ -109,14 +116,15 @@ class Template:
         for name in wanted.get("modules", ()):
             with contextlib.suppress(Exception, SystemExit):
                 importlib.import_module(name)
+        frameworks.warm()
         for name, value in before.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
         threaded = threading.active_count() > 1 and self.start == "auto"
-        if threaded or child.live_module(wanted["root"], set(wanted["source"])):
+        if threaded or holds_agent(wanted["root"], wanted["source"], wanted["own_modules"]):
             self.forks = False
-        signal.signal(signal.SIGCHLD, lambda *_: None)  # in case an import took the signal over
-        signal.set_wakeup_fd(self.alarm.fileno(), warn_on_full_buffer=False)
+        self.take_signals()  # in case an import took them over
+        child.warm_up()
         gc.freeze()  # keeps the collector from copying the shared pages into every child
 
     def reap(self) -> None:
@@ -136,27 +144,30 @@ class Template:
         with contextlib.suppress(OSError):
             while strays := set(map(int, listing.read_bytes().split())) - self.children.keys():
                 for pid in strays:
-                    _kill(pid)
+                    kill_group(pid)
                     os.waitpid(pid, 0)
 
-    def shut_down(self) -> None:
+    def shut_down(self) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for pid in self.children:
-            _kill(pid)
+            kill_group(pid)
         for pid in self.children:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
         self.children.clear()
         self.kill_strays()
+        remove(self.folder)
+        os._exit(0)
 
 
-def _kill(pid: int) -> None:
+def kill_group(pid: int) -> None:
     for kill in (os.kill, os.killpg):  # a new child may not lead its group yet
         with contextlib.suppress(OSError):
             kill(pid, signal.SIGKILL)
 
 
 def _be_child(channel: int) -> NoReturn:
-    adopt_orphans()
+    _bind_to_family(signal.SIGKILL)
     child.serve(channel)
     os._exit(0)
 
@@ -166,15 +177,12 @@ def main() -> None:
     del sys.argv[1:]
     if role == "child":
         _be_child(int(fd))
-    start, folder = rest
-    adopt_orphans()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     control = socket.socket(fileno=int(fd))
     control.set_inheritable(False)
-    template = Template(control, start)
+    template = Template(control, *rest)
+    template.take_signals()
+    _bind_to_family(signal.SIGTERM)
     try:
         template.serve()
     finally:
         template.shut_down()
-        shutil.rmtree(folder, ignore_errors=True)
-        os._exit(0)

@@ -1,12 +1,12 @@
 """A slot's own copy of the source, brought to each candidate by rewriting only what differs."""
 
-import contextlib
 import os
-import shutil
 import stat
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
+from zicato.runner.removal import remove
 from zicato.surface.snapshot import File, Tree
 
 Stamp = tuple[int, int, int, int]
@@ -17,33 +17,47 @@ class SlotTree:
         self.path, self.base = path, base
         self._overlay: Tree = {}
         self._stamps: dict[str, Stamp] = {}
-        self._folders = {str(parent) for name in base for parent in Path(name).parents}
+        self._folders = {
+            str(up) for f in set(map(os.path.dirname, base)) for up in (f, *Path(f).parents)
+        }
 
     def sync(self, overlay: Tree) -> None:
         """Undo whatever the last run did, and become the base with this overlay."""
-        stale = {p for p in {*overlay, *self._overlay} if overlay.get(p) != self._overlay.get(p)}
+        for name in {*overlay, *self._overlay}:
+            if overlay.get(name) != self._overlay.get(name):
+                self._stamps.pop(name, None)
+        if self.path.is_symlink() or not self.path.is_dir():
+            remove(self.path)
+            self.path.mkdir(parents=True)
         intact: set[str] = set()
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._sweep(str(self.path), "", stale, intact)
+        for foreign in self._sweep(str(self.path), "", intact):
+            remove(foreign)
         self._overlay = overlay
         for name in (self.base.keys() | overlay.keys()) - intact:
             self._write(name, overlay[name] if name in overlay else self.base[name])
 
-    def _sweep(self, folder: str, prefix: str, stale: set[str], intact: set[str]) -> None:
+    def is_untouched(self) -> bool:
+        """Whether it is still as `sync` left it."""
+        intact: set[str] = set()
+        if self.path.is_symlink() or not self.path.is_dir():
+            return False
+        return not any(self._sweep(str(self.path), "", intact)) and intact == self._stamps.keys()
+
+    def _sweep(self, folder: str, prefix: str, intact: set[str]) -> Iterator[str]:
+        """The paths that do not belong. The files that do are added to `intact`."""
         if os.stat(folder).st_mode & stat.S_IRWXU != stat.S_IRWXU:
             os.chmod(folder, 0o755)
         for item in list(os.scandir(folder)):
             name = prefix + item.name
             if not item.is_dir(follow_symlinks=False):
-                same = self._stamps.get(name) == _stamp(item.stat(follow_symlinks=False))
-                if same and name not in stale:
+                if self._stamps.get(name) == _stamp(item.stat(follow_symlinks=False)):
                     intact.add(name)
                 else:
-                    os.unlink(item.path)
+                    yield item.path
             elif name in self._folders:
-                self._sweep(item.path, name + "/", stale, intact)
+                yield from self._sweep(item.path, name + "/", intact)
             elif item.name != "__pycache__":
-                remove(item.path)
+                yield item.path
 
     def _write(self, name: str, file: File) -> None:
         path = f"{self.path}/{name}"
@@ -56,19 +70,6 @@ class SlotTree:
         moment = 400_000_000 + zlib.crc32(file.data) // 4
         os.utime(path, (moment, moment))
         self._stamps[name] = _stamp(os.stat(path))
-
-
-def remove(folder: str | Path) -> None:
-    """Remove a folder that a run has had its way with."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.islink(folder) or os.path.isfile(folder):
-        os.unlink(folder)
-    elif os.path.exists(folder):
-        with contextlib.suppress(OSError):
-            os.chmod(folder, 0o700)
-            for child in os.scandir(folder):
-                remove(child.path)
-            os.rmdir(folder)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

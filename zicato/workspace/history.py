@@ -1,5 +1,6 @@
 """What a journal's records add up to. It is the only state that zicato has."""
 
+import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -22,6 +23,9 @@ from zicato.workspace.records import (
 
 R = TypeVar("R", bound=Record)
 
+_REPEATED = ("type", "entry_id", "candidate", "abort_reason", "reply", "symptoms")
+_ALL_FIELDS = set(RunFinished.model_fields)
+
 
 class History:
     def __init__(self, records: Iterable[Record] = (), counter: int = 0) -> None:
@@ -35,6 +39,8 @@ class History:
         self.open_gate: GateOpened | None = None
         self.runs: list[RunFinished] = []
         self.unfinished: dict[str, RunStarted] = {}
+        self.unmeasured: dict[tuple[object, ...], RunFinished] = {}  # by gate, pair and side
+        self._shared: dict[object, object] = {}
         self.records: list[Record] = []  # all but those of runs
         for record in records:
             self.add(record)
@@ -47,7 +53,9 @@ class History:
                 return
             case RunFinished():
                 self.unfinished.pop(record.run_id, None)
-                self.runs.append(record)
+                self.runs.append(self._compact(record))
+                if record.gate is not None and record.loss is None:
+                    self.unmeasured[record.gate, record.pair, record.side] = record
                 return
             case ProposalStarted():
                 self.counter += 1
@@ -72,6 +80,15 @@ class History:
             case EpochClosed():
                 self.closed = True
         self.records.append(record)
+
+    def _compact(self, run: RunFinished) -> RunFinished:
+        """Runs repeat each other's values, so they share them; that saves most of their memory."""
+        fields, shared = vars(run), self._shared
+        for name in _REPEATED:
+            fields[name] = shared.setdefault(fields[name], fields[name])
+        fields["edits"] = tuple(map(sys.intern, run.edits))
+        object.__setattr__(run, "__pydantic_fields_set__", _ALL_FIELDS)
+        return run
 
     def all(self, cls: type[R]) -> list[R]:
         return [record for record in self.records if isinstance(record, cls)]

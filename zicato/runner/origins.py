@@ -1,0 +1,64 @@
+"""In a run's process: making sure that the agent which runs is the candidate, not the live one."""
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+_LIBRARY = os.path.dirname(os.__file__) + "/"
+
+
+def module_file(module: object) -> str:
+    return str(getattr(module, "__dict__", {}).get("__file__") or "")
+
+
+def holds_agent(root: str, source: Collection[str], own: Collection[str]) -> bool:
+    """Whether this process has imported the live agent, or an installed copy of it."""
+    if any(top in sys.modules for top in set(own) - sys.stdlib_module_names):
+        return True
+    files = map(module_file, list(sys.modules.values()))
+    return not {f"{root}/{path}" for path in source}.isdisjoint(files)
+
+
+def forget_namesakes(own: Collection[str]) -> None:
+    """An agent's `queue.py` comes before the one that the template happens to have imported."""
+    for top in own:
+        spec = getattr(sys.modules.get(top), "__spec__", None)
+        if spec and spec.has_location:
+            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+                del sys.modules[name]
+
+
+class Origins:
+    """Sees code as it is loaded, by whatever means, so a run need not end well to be checked."""
+
+    def __init__(
+        self, root: str, tree: str, edited: Collection[str], report: Callable[[str], None]
+    ) -> None:
+        self.root, self.tree, self.report = root + "/", tree + "/", report
+        self.live = {self.root + path for path in edited}
+        self.names = tuple({os.path.basename(path) for path in edited})
+        self.opened: set[str] = set()
+        sys.addaudithook(self.audit)
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec":
+            self.check(getattr(arguments[0], "co_filename", ""))
+        elif event == "open" and str(arguments[0]).endswith(self.names):
+            self.opened.add(os.path.realpath(arguments[0]))
+
+    def check(self, file: str) -> None:
+        if file.startswith(("<", self.tree, _LIBRARY)) or "site-packages" in file:
+            return
+        file = os.path.realpath(file)
+        if file.startswith(self.root) and os.path.isfile(self.twin(file)):
+            self.report(f"loaded {file}")
+
+    def check_reads(self) -> None:
+        """Reading a live file is a fault only if its edited copy went unread."""
+        for file in sorted(self.opened & self.live):
+            if self.twin(file) not in self.opened and not file.endswith(".py"):
+                self.report(f"read {file}")
+
+    def twin(self, file: str) -> str:
+        return self.tree + file.removeprefix(self.root)

@@ -1,0 +1,58 @@
+"""Going on from wherever an earlier evolve was stopped."""
+
+import time
+from collections.abc import Sequence
+
+from zicato.grading.loss import interrupted_loss
+from zicato.runner.budget import RESUME_SECONDS, latest_spending
+from zicato.workspace.history import History
+from zicato.workspace.records import (
+    Caps,
+    EvolveStarted,
+    GateClosed,
+    GateOpened,
+    ProposalFinished,
+    ProposalStarted,
+    Record,
+)
+from zicato.workspace.store import Epoch
+
+
+def evolve_start(epochs: Sequence[Epoch], caps: Caps, seed: int) -> EvolveStarted:
+    """It takes what an interrupted evolve left of its budget, even across a change of epoch."""
+    for epoch in reversed(epochs):
+        if any(epoch.journal.read(EvolveStarted)):
+            budget, stopped_at = latest_spending(epoch.journal.tail())
+            if stopped_at is not None and time.time() - stopped_at < RESUME_SECONDS:
+                return EvolveStarted(caps=caps, seed=seed, resumes=True, spent=budget.spending())
+            break
+    return EvolveStarted(caps=caps, seed=seed)
+
+
+def still_allowed(history: History, rounds: int, alpha: float) -> tuple[int, float]:
+    """The rounds and the error rate that the current evolve has left after its earlier gates."""
+    own: list[Record] = []
+    for record in history.records:
+        own = [] if isinstance(record, EvolveStarted) and not record.resumes else own
+        own.append(record)
+    gates = sum(isinstance(record, GateOpened) for record in own)
+    used = sum(record.alpha for record in own if isinstance(record, GateClosed))
+    return max(0, rounds - gates), alpha - used
+
+
+def close_proposals(epoch: Epoch) -> None:
+    """Give an end to each proposal that was cut off. It still counts against the cap."""
+    history = epoch.history
+    ended = {record.number for record in history.all(ProposalFinished)}
+    for started in history.all(ProposalStarted):
+        if started.number not in ended:
+            epoch.record(ProposalFinished(number=started.number, error="interrupted"))
+
+
+def close_runs(epoch: Epoch) -> None:
+    """Before an epoch closes, account for the runs that it will now never finish."""
+    journal = epoch.journal
+    for started in list(epoch.history.unfinished.values()):
+        if not (loss := journal.loss(started)):
+            journal.write_loss(loss := interrupted_loss(started, journal.events(started), epoch.id))
+        epoch.record(loss.summary())

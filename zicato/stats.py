@@ -1,5 +1,6 @@
 """The statistics that every job shares."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -43,6 +44,48 @@ def mean_interval(
 
 def proportion_interval(hits: int, total: int) -> Interval:
     return mean_interval(np.arange(total) < hits, 0, 1)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A group of values, known by its summary alone."""
+
+    n: int
+    mean: float
+    stddev: float
+
+
+def difference_interval(
+    before: Sequence[Sample], after: Sequence[Sample], span: float, level: float = 0.95
+) -> Interval:
+    """The mean change over matched groups, by Welch's method.
+
+    `span` is the range that a value can take. Each side gets the variance of one imagined value
+    that far away, so that a few values which happen to agree prove nothing.
+    """
+    variance, freedom = 0.0, 0
+    for side in (before, after):
+        means = [group.mean for group in side]
+        # A group of one has no spread of its own, and that among the groups is no smaller.
+        among = float(np.var(means, ddof=1)) if len(side) > 1 else span**2 / 4
+        variance += sum(g.stddev**2 / g.n if g.n > 1 else among for g in side) / len(side) ** 2
+        total = sum(group.n for group in side)
+        variance += (span / (total + 2)) ** 2
+        freedom += max(total - len(side), len(side) - 1, 1)
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    change = float(np.mean([b.mean - a.mean for a, b in zip(before, after, strict=True)]))
+    return Interval(change, change - t * variance**0.5, change + t * variance**0.5)
+
+
+def cohen_kappa(pairs: Sequence[tuple[str, str]]) -> float | None:
+    """Agreement of (label, verdict) pairs beyond chance. None unless the labels differ."""
+    labels = Counter(label for label, _ in pairs)
+    if len(labels) < 2:
+        return None
+    observed = sum(label == verdict for label, verdict in pairs) / len(pairs)
+    chance = sum(labels[verdict] for _, verdict in pairs) / len(pairs) ** 2
+    return (observed - chance) / (1 - chance)
 
 
 def gaffke_p(gains: ArrayLike, worst: float) -> float:

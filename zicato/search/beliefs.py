@@ -21,6 +21,8 @@ CLUTTER = 0.003  # what any added text is taken to cost, as a share of a failure
 LIKE_TASKS = 0.6  # a worked example is taken to repair this many tasks like its own
 TURNS = 2
 TRUST = 0.9
+HOPE = 0.85
+UNFORESEEN = 0.12
 PAIRED = 10  # edits whose pairs are examined for clashes
 
 Factor = tuple[int, ...]
@@ -112,14 +114,20 @@ class Beliefs:
         after = 1 - self._passing(self.leaves([*self.promoted, *chosen]), [*self.promoted, *chosen])
         by_entry = before - after
         doubt = (self.benefit[:, chosen].sum(axis=1) - self.harm[:, inside].sum(axis=1)).std()
-        scatter = self.evidence.flakiness * (before * (1 - before) + after * (1 - after))
+        luck = float(counting @ (before * (1 - before) + after * (1 - after)))
+        gain, flaky = HOPE * float(counting @ by_entry), self.evidence.flakiness
+        # A steady agent's luck does not average out over repeats: it is fixed for each entry.
+        settled_luck = (
+            (1 - flaky) * luck * float(self.weights @ self.weights) * lab.holdout_share**0.5
+        )
         return Outlook(
-            gain=self.unit * float(counting @ by_entry),
-            doubt=self.unit * float(doubt),
-            scatter=self.unit**2 * float(counting @ scatter),
-            square=self.unit**2 * float(counting @ (scatter + by_entry**2)),
+            gain=self.unit * gain,
+            doubt=self.unit * (float(doubt) ** 2 + settled_luck + (UNFORESEEN * gain) ** 2) ** 0.5,
+            scatter=self.unit**2 * luck * flaky / self.sharpness,
+            square=self.unit**2
+            * (luck * (1 + flaky) / 2 / self.sharpness + float(counting @ by_entry**2)),
             unquoted_share=float(unquoted.sum()),
-            unquoted_gain=self.unit * float(unquoted @ by_entry / max(unquoted.sum(), 1e-9)),
+            unquoted_gain=self.unit * HOPE * float(unquoted @ by_entry / max(unquoted.sum(), 1e-9)),
         )
 
     def likely_pairs(self, promoted: Sequence[int]) -> list[Factor]:

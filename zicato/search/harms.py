@@ -29,6 +29,7 @@ TYPES = np.array(
     ]
 )
 STEP = 0.6
+TEMPER = 1.0
 EDIT, EXAMPLE, PAIR = range(3)
 PRIORS = np.array(
     [
@@ -86,7 +87,7 @@ def fit_harms(
         logs -= exposed[..., None] * ADDED
         fits = np.exp(logs - logs.max(axis=2, keepdims=True)) + 1e-30
         by_type = fits @ TYPES.T
-        types = normalised(np.log(by_type).sum(axis=0) + np.log(priors[sorts]))
+        types = normalised(TEMPER * np.log(by_type).sum(axis=0) + np.log(priors[sorts]))
         levels = ((types / by_type) @ TYPES) * fits
         added = STEP * levels @ ADDED + (1 - STEP) * added  # in steps, or factors trade the blame
     counted = np.eye(len(PRIORS))[sorts].T @ types + PRIORS * PRIOR_WEIGHT[:, None]

@@ -29,7 +29,7 @@ MISLABELLED = 0.15  # accidents for each failure that shows its true mode
 
 @dataclass(frozen=True)
 class Remedies:
-    """A row for each edit on its own target, in order, and then for what else edits seem to help."""
+    """A row for each edit on its own target, in order, then for what else edits seem to help."""
 
     edit: Ints
     mode: Ints
@@ -122,4 +122,4 @@ class _Entries:
         gains = seen.weight[failure, None, None] * np.log(changed / self.intensity[failure, None])
         logs = sum_rows(cell, gains, len(cell_row)) + self.logs[cell_entry, mode[cell_row], None]
         logs -= (exposed[exact, None] * (scale[cell_row] - 1))[..., None] * HAZARD
-        return sum_rows(cell_row, log_sum(logs, 2), len(edit)) - slope[:, None] * scale
+        return np.asarray(sum_rows(cell_row, log_sum(logs, 2), len(edit)) - slope[:, None] * scale)

@@ -27,7 +27,7 @@ async def play(
     stop = Stop("finished")
     if gate := lab.history.open_gate:
         # The level is settled by the budget alone, before this evolve has seen any of the runs.
-        goes_on = lab.budget.runs_left() > runs_owed(lab, gate) + len(gate.pairs)
+        goes_on = rounds > 0 and lab.budget.runs_left() > runs_owed(lab, gate) + len(gate.pairs)
         level = min(gate.alpha, alpha / 2 if goes_on else alpha)
         stop = _after(lab, await run_gate(lab, gate, level))
         alpha -= level
@@ -43,7 +43,7 @@ async def play(
             return Stop(lab.budget.exhausted() or "max_runs", "the budget ran out before any run")
         profiled()
         finding = await search.explore()
-        pairs, stop = _size(finding, planner, search.left)
+        pairs, stop = _size(finding, planner, search.left, len(lab.board.entries))
         if pairs:
             gate = open_gate(lab, finding, pairs, planner.alpha)
             stop = _after(lab, await run_gate(lab, gate, planner.alpha))
@@ -53,12 +53,13 @@ async def play(
     return stop
 
 
-def _size(finding: Finding, planner: Planner, runs: int) -> tuple[int, Stop]:
+def _size(finding: Finding, planner: Planner, runs: int, entries: int) -> tuple[int, Stop]:
     """The pairs that the gate gets; or none, and why."""
     outlook = finding.outlook
     if not finding.edits or not outlook or outlook.gain < planner.scoring.promote_margin:
         return 0, Stop(finding.stop_reason, finding.detail)
-    pairs = min(int(runs * (1 - SPARE)) // 2, planner.pairs_for(outlook, SURE))
+    # Seeing each entry once also makes the reported gains worth reading.
+    pairs = min(int(runs * (1 - SPARE)) // 2, max(entries, planner.pairs_for(outlook, SURE)))
     if planner.power(outlook, pairs) >= LEAST_POWER * 0.75:
         return pairs, Stop("finished")
     needed = planner.pairs_for(outlook, 0.8)

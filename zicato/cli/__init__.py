@@ -1,6 +1,7 @@
 """The `zicato` command. Each command imports what it needs, so that `--help` stays quick."""
 
 import io
+import re
 import sys
 
 import click
@@ -8,15 +9,47 @@ import click
 from zicato.cli import board, epoch, evolve, judges, projects, reading, report, shape, taking
 from zicato.cli.common import Commands
 
-cli = Commands(
+SECTIONS = {
+    "Start": ("demo", "init", "board", "mutations", "doctor"),
+    "Measure and improve": ("run", "evolve", "epoch", "shape", "judges"),
+    "Read": ("status", "report", "journal", "profile", "show"),
+    "Take the result": ("diff", "apply", "export", "rollback"),
+}
+
+
+class Zicato(Commands):
+    """Lists the commands in the order of their use."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rest = dict(self.commands)
+        width = max(map(len, rest))
+        for title, names in [*SECTIONS.items(), ("Other", tuple(rest))]:
+            if listed := [(name, rest.pop(name)) for name in names if name in rest]:
+                with formatter.section(title):
+                    formatter.write_dl([(n.ljust(width), c.short_help or "") for n, c in listed])
+
+
+def _polish(command: click.Command) -> None:
+    """Click would cut a long summary off, and wrap an example so that it cannot be pasted."""
+    summary = re.split(r"(?<=[.?])\s", " ".join((command.help or "").split()))[0]
+    command.short_help = command.short_help or summary
+    command.epilog = command.epilog and f"\b\n{command.epilog}"
+    if isinstance(command, click.Group):
+        for inner in command.commands.values():
+            _polish(inner)
+
+
+cli = Zicato(
     "zicato",
     help="Improve an LLM agent overnight, and promote only what is really better.",
+    epilog="Example: zicato demo",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(package_name="zicato")(cli)
 for module in (projects, evolve, board, epoch, reading, report, taking, shape, judges):
     for command in module.COMMANDS:
         cli.add_command(command)
+_polish(cli)
 
 
 def main() -> None:

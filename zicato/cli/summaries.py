@@ -3,13 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from zicato.cli.common import command_line
-from zicato.reports.figures import dollars, gate_figures, with_interval
+from zicato.cli.terminal import Toned, labelled
+from zicato.cli.views import edit_lines, next_line
+from zicato.reports import REPORT_FILE
+from zicato.reports.figures import dollars, duration, gate_figures, spending, with_interval
 from zicato.reports.results import EvolveResult, Measurement
 from zicato.search.plan import Plan
 from zicato.text import count, one_line
 
-SHOWN = 8
+TROUBLED = 20
+ADVICE = {  # what to type when nothing was promoted, by stop reason
+    "nothing_to_fix": ["doctor"],
+    "no_gain": ["profile", "doctor"],
+    "proposer_failing": ["journal"],
+}
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
@@ -17,7 +24,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     cause = f" ({' and '.join(plan.rolled)} changed)" if plan.rolled else ""
     limits = [count(caps.runs, "run"), dollars(caps.usd)]
     limits += [] if caps.proposals is None else [count(caps.proposals, "proposal")]
-    limits += [f"{caps.wall_clock_seconds:g} s"] if caps.wall_clock_seconds else []
+    limits += [duration(caps.wall_clock_seconds)] if caps.wall_clock_seconds else []
     cost = plan.estimated_usd and f"up to {dollars(plan.estimated_usd)}, and the proposer's calls"
     noise = "at the noise seen so far" if plan.noise_measured else "for a typically noisy agent"
     gain = plan.smallest_gain and f"a fall in loss of {plan.smallest_gain:.2f}, {noise}"
@@ -32,45 +39,44 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 def evolve_lines(result: EvolveResult, workspace: Path) -> Iterator[str]:
     if result.promoted:
         edits = count(len(result.changes), "edit")
-        yield f"Promoted {result.champion} in {result.epoch}, with {edits}."
+        yield Toned(f"Promoted {result.champion} in {result.epoch}, with {edits}.", "good")
     else:
-        why = result.detail or result.stop_reason
-        yield f"Nothing promoted; {result.champion} stays champion of {result.epoch}.\n  {why}"
+        stays = f"{result.champion} stays champion of {result.epoch}"
+        yield Toned(f"Nothing promoted; {stays}.", "warning")
+        yield f"  {result.detail or result.stop_reason}"
     for gate in result.gates:
         pairs = count(gate.pairs, "fresh pair")
-        yield f"\n{gate.challenger} against {gate.champion} on {pairs}: {gate.decision}"
-        yield from (f"  {name:22}{text}" for name, text in gate_figures(gate))
+        title = f"{gate.challenger} against {gate.champion} on {pairs}: {gate.decision}"
+        yield Toned(f"\n{title}", "heading")
+        yield from labelled(gate_figures(gate), "  ")
     if result.changes:
-        yield "\nWhat changed"
-        for change in result.changes[:SHOWN]:
-            point, *lines = change.diff.split("\n")
-            added = [line for line in lines if line.startswith("+")] or lines
-            yield f"  {point.removeprefix('@@ ')}: {one_line(' '.join(added), 90)}"
-        if (more := len(result.changes) - SHOWN) > 0:
-            yield f"  … and {more} more"
-    lost = f" ({result.unmeasured:,} unmeasured)" if result.unmeasured else ""
-    spent = f"{count(result.runs, 'run')}{lost}, {count(result.proposals, 'proposal')}"
-    yield f"\nSpent {spent}, {dollars(result.usd)} and {result.seconds:,.0f} s."
-    steps = ["diff", "apply"] if result.promoted else ["profile", "evolve"]
-    yield "Next: " + ", then ".join(f"`{command_line(step, workspace)}`" for step in steps)
+        yield Toned("\nWhat changed", "heading")
+        by_effect = sorted(result.changes, key=lambda c: -c.effect.value if c.effect else 0)
+        yield from edit_lines([change.diff for change in by_effect])
+    spent = spending(result.runs, result.unmeasured, result.proposals, result.usd)
+    yield f"\nSpent {spent} and {duration(result.seconds)}."
+    if (page := workspace / REPORT_FILE).exists():
+        yield f"Report: {page}"
+    steps = ["diff", "apply"] if result.promoted else ADVICE.get(result.stop_reason, ["evolve"])
+    yield next_line(workspace, *steps)
 
 
 def run_lines(result: Measurement, workspace: Path) -> Iterator[str]:
     troubled = [run for run in result.results if run.loss != 0]
-    for run in troubled[:20]:
+    for run in troubled[:TROUBLED]:
         first = run.symptoms[0] if run.symptoms else None
         symptom = f"{first.kind}: {first.source} {first.text}" if first else ""
         why = f"{run.status}: {run.abort_reason}" if run.abort_reason else symptom
         yield f"{run.run_id}  {run.entry_id}  {one_line(why, 140)}"
     if troubled:
-        yield f"… and {len(troubled) - 20:,} more\n" if len(troubled) > 20 else ""
-    if score := result.score:
-        yield f"Score  {score.value:.1%} (95% interval {score.low:.1%} to {score.high:.1%})"
+        yield f"… and {len(troubled) - TROUBLED:,} more\n" if len(troubled) > TROUBLED else ""
+    if result.score:
+        yield Toned(f"Score  {with_interval(result.score, '.1%')}", "heading")
     if result.loss:
         yield f"Loss   {with_interval(result.loss)}"
     yield (
         f"{count(result.runs, 'run')} of {result.candidate}: {result.aborted:,} aborted, "
-        f"{result.unmeasured:,} unmeasured, {dollars(result.usd)}, {result.seconds:,.1f} s"
+        f"{result.unmeasured:,} unmeasured, {dollars(result.usd)}, {duration(result.seconds)}"
     )
     if troubled:
-        yield f"Next: `{command_line(f'show {troubled[0].run_id}', workspace)}`"
+        yield next_line(workspace, "profile", f"show {troubled[0].run_id}")

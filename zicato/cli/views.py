@@ -12,6 +12,7 @@ from zicato.workspace.records import Loss, RunLabel
 
 if TYPE_CHECKING:
     from zicato.reports.conversation import Step
+    from zicato.reports.doctor.findings import Finding
     from zicato.reports.journal import Note
     from zicato.reports.status import Status
 
@@ -82,6 +83,22 @@ def journal_lines(notes: "Sequence[Note]") -> Iterator[str]:
             yield f"\n    {one_line(caption, 400)}"
             yield from diff_lines(diff, "      ")
         yield ""
+
+
+def finding_lines(findings: "Sequence[Finding]") -> Iterator[str]:
+    tones = {"ok": "good", "warning": "warning", "error": "bad"}
+    indent = " " * 18
+    for finding in findings:
+        line = f"{finding.level:9}{finding.check:9}{one_line(finding.message, 600)}"
+        yield Toned(line, tones.get(finding.level, ""))
+        if unnamed := [name for name in finding.subjects if name not in finding.message.split()]:
+            more = f" and {len(unnamed) - SHOWN:,} more" if len(unnamed) > SHOWN else ""
+            yield f"{indent}{', '.join(map(one_line, unnamed[:SHOWN]))}{more}"
+        if finding.advice:
+            yield Toned(indent + finding.advice, "quiet")
+    levels = [finding.level for finding in findings]
+    tally = ", ".join(count(levels.count(level), level) for level in ("error", "warning"))
+    yield Toned(f"\n{tally}.", "heading")
 
 
 def run_heading(epoch: str, run: RunLabel) -> Iterator[str]:

@@ -19,6 +19,7 @@ Trend = Literal["regressed", "improved", "failing", "clean", "unmeasured"]
 @dataclass(frozen=True)
 class ModeChange:
     mode: str
+    sample: str  # one of its symptoms, as it was recorded
     before: ModeCost | None
     after: ModeCost | None
 
@@ -78,7 +79,14 @@ def compare(
     grouping = Grouping([*old, *new], entries)
     first, second = profile(old, entries, grouping), profile(new, entries, grouping)
     was, now = ({mode.mode: mode for mode in side.modes} for side in (first, second))
-    modes = [ModeChange(mode, was.get(mode), now.get(mode)) for mode in was | now]
+    typical = {mode.example for mode in (*first.modes, *second.modes)}
+    samples = {
+        grouping.mode_of(symptom, run.entry_id).label: symptom.text
+        for run in (*old, *new)
+        if run.run_id in typical
+        for symptom in run.symptoms
+    }
+    modes = [ModeChange(m, samples.get(m, ""), was.get(m), now.get(m)) for m in was | now]
     modes.sort(key=lambda m: -max(side.loss for side in (m.before, m.after) if side))
     tags = [TagChange(tag, part, second.tags.get(tag)) for tag, part in first.tags.items()]
     tags.sort(key=lambda t: (-(t.after or t.before).loss, -t.before.loss))

@@ -9,6 +9,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from zicato.files import write_atomic
 from zicato.redact import redact
+from zicato.reports import REPORT_FILE
 from zicato.reports.comparison import Comparison, Trend
 from zicato.reports.conversation import Step, steps
 from zicato.reports.page import TEMPLATES, render_page
@@ -16,7 +17,6 @@ from zicato.reports.report import Report, gather
 from zicato.text import clip, printable
 from zicato.workspace.store import Epoch, Workspace
 
-FILE_NAME = "report.html"
 MAX_RUNS = 1500
 RUN_BYTES = 1_800_000  # for all conversations together
 MAX_STEPS = 80
@@ -26,7 +26,7 @@ MODES = 40
 
 def write_report(workspace: Workspace, epoch: Epoch) -> Path:
     """Refresh the workspace's own report, as its lock's holder does when an evolve ends."""
-    path = workspace.path / FILE_NAME
+    path = workspace.path / REPORT_FILE
     write_atomic(path, html_text(gather(epoch, workspace.epochs()), epoch).encode())
     return path
 

@@ -11,6 +11,7 @@ from zicato.reports.samples import generation_runs, live_entries, measurements, 
 from zicato.reports.verdict import Verdict, verdict
 from zicato.workspace.history import History
 from zicato.workspace.records import (
+    Applied,
     EditRecord,
     EpochOpened,
     Estimate,
@@ -60,6 +61,7 @@ class Report:
     goal: str
     written_at: float
     champion: str
+    applied: bool  # whether `apply` has taken the champion
     verdict: Verdict
     evolve: Evolve | None
     gates: list[GateClosed]
@@ -91,6 +93,7 @@ def gather(epoch: Epoch, epochs: list[Epoch], holder: str | None = None) -> Repo
         goal=epoch.info.goal,
         written_at=time.time(),
         champion=history.champion,
+        applied=[record.generation for record in history.all(Applied)][-1:] == [history.champion],
         verdict=verdict(history, evolve),
         evolve=evolve,
         gates=history.all(GateClosed),

@@ -1,0 +1,119 @@
+"""The checks on the board: its size, and what the recorded runs say of its entries and judges."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from zicato.contract.board import LARGE_BOARD
+from zicato.contract.project import Project
+from zicato.reports.doctor.findings import Finding
+from zicato.reports.samples import generation_runs, measurements
+from zicato.search.plan import Plan
+from zicato.text import count
+from zicato.workspace.records import RunFinished
+from zicato.workspace.store import Epoch
+
+ENTRY_RUNS = 3  # before an entry is said to always pass or fail
+JUDGE_RUNS = 10
+LATEST_JUDGED = 3000
+FLAKY_SPREAD = 0.5
+TELLING_ENTRIES = 5  # the fewest repaired entries that a sign test tells from luck at 5%
+
+
+def board_size(project: Project, plan: Plan, gain: float) -> list[Finding]:
+    scoring, size = project.scoring, len(project.board.entries)
+    needed = math.ceil(TELLING_ENTRIES * (scoring.pass_weight or scoring.drift_weight / 2) / gain)
+    hoped = f"a fall in loss of {gain:g}"
+    found = []
+    if size < needed:
+        message = f"{count(size, 'entry', 'entries')} cannot show that {hoped} holds on new tasks"
+        advice = f"It would rest on under {TELLING_ENTRIES} entries; grow the board to {needed:,}."
+        found.append(Finding("board", "warning", message, advice=advice))
+    if not plan.holdout:
+        message = "no entry is held out, so nothing shows whether edits only memorise the board"
+        advice = f"Tag some entries `holdout`; boards of {LARGE_BOARD} or more do so by default."
+        found.append(Finding("board", "warning", message, advice=advice))
+    noise = "at the noise seen so far" if plan.noise_measured else "for a typically noisy agent"
+    least = f"a fall in loss of {plan.smallest_gain:.2f}" if plan.smallest_gain else "no gain"
+    reach = f"a budget of {count(plan.caps.runs, 'run')} can detect {least}, {noise}"
+    if plan.smallest_gain is None or plan.smallest_gain > gain:
+        advice = f"To detect {gain:g}, raise budget.runs, and budget.usd if that ends it first."
+        return [*found, Finding("board", "warning", reach, advice=advice)]
+    return [*found, Finding("board", "ok", reach)]
+
+
+def from_records(epoch: Epoch | None, project: Project) -> list[Finding]:
+    """Entries that have changed since the epoch froze them are left out: their runs are stale."""
+    live, frozen = project.board.by_id, epoch.board.by_id if epoch else {}
+    current = {id for id, entry in live.items() if frozen.get(id, entry) == entry}
+    recorded = epoch.history.runs if epoch else []
+    runs = [run for run in recorded if run.loss is not None and run.entry_id in current]
+    if not epoch or not runs:
+        advice = (
+            f"`zicato run --replicates {ENTRY_RUNS}` records enough to check entries and judges."
+        )
+        return [Finding("records", "note", "no runs of this board yet", advice=advice)]
+    alike = [*generation_runs(epoch.history).values(), *measurements(epoch.history)]
+    flaky = {
+        id
+        for group in alike
+        for id, scores in _scores(group).items()
+        if id in current and max(scores) - min(scores) >= FLAKY_SPREAD
+    }
+    return [*_entries(runs, sorted(flaky), len(live)), *_judges(epoch, project, runs)]
+
+
+def _scores(runs: Iterable[RunFinished]) -> dict[str, list[float]]:
+    scores = defaultdict(list)
+    for run in runs:
+        if run.score is not None:
+            scores[run.entry_id].append(run.score)
+    return scores
+
+
+def _entries(runs: Sequence[RunFinished], flaky: list[str], size: int) -> Iterator[Finding]:
+    known = {
+        id: scores for id, scores in sorted(_scores(runs).items()) if len(scores) >= ENTRY_RUNS
+    }
+    if failing := [id for id, scores in known.items() if max(scores) == 0]:
+        advice = "Check with `zicato show` that the expectation is right, and the task possible."
+        yield Finding("entries", "warning", f"{len(failing):,} always fail", failing, advice)
+    if passing := [id for id, scores in known.items() if min(scores) == 1]:
+        yield Finding(
+            "entries",
+            "warning" if len(passing) > 0.8 * size else "note",
+            f"{len(passing):,} always pass",
+            passing,
+            "They guard against regressions, but only harder entries can show a gain.",
+        )
+    if flaky:
+        message = f"{len(flaky):,} flaky: the same agent both passes and fails them"
+        advice = (
+            "Noise makes a gate need more runs; check that their expectations are not too strict."
+        )
+        yield Finding("entries", "warning", message, flaky, advice)
+    seen = f"{len(known):,} of {size:,} have the {ENTRY_RUNS} scored runs that these checks need"
+    yield Finding("entries", "ok" if len(known) == size else "note", seen)
+
+
+def _judges(epoch: Epoch, project: Project, runs: Sequence[RunFinished]) -> Iterator[Finding]:
+    entries = project.board.by_id
+    judged = [run for run in runs if run.status == "completed" and entries[run.entry_id].judges]
+    seen, fired = Counter[str](), Counter[str]()
+    for run in judged[-LATEST_JUDGED:]:
+        if loss := epoch.journal.loss(run):  # the journal keeps only a run's costliest drifts
+            names = [judge.name for judge in entries[run.entry_id].judges]
+            seen.update(names)
+            fired.update(name for name in names if name in loss.per_judge_loss)
+    for name in sorted({judge.name for entry in entries.values() for judge in entry.judges}):
+        tally = f"{name} fired in {fired[name]:,} of {count(seen[name], 'run')}"
+        if seen[name] < JUDGE_RUNS:
+            yield Finding("judges", "note", f"{tally}, too few to judge it by", [name])
+        elif not fired[name]:
+            advice = "Either the agent never does this, or the judge cannot see it; try a bad run."
+            yield Finding("judges", "warning", f"{tally}: it never fires", [name], advice)
+        elif fired[name] == seen[name]:
+            advice = "It tells no run from another; check that it is not worded backwards."
+            yield Finding("judges", "warning", f"{tally}: it always fires", [name], advice)
+        else:
+            yield Finding("judges", "ok", tally, [name])

@@ -26,6 +26,22 @@ from zicato.events import (
 INFO, WARNING, CRITICAL = DriftSeverity
 MAX_STEPS = 50
 MAX_HANDOFFS = 16
+DETECTED = (
+    DriftKind.TOOL_ERROR,
+    DriftKind.REPEATED_FAILURE,
+    DriftKind.LOOPING_TOOL_CALL,
+    DriftKind.LOOPING_REASONING,
+    DriftKind.CAPABILITY_MISMATCH,
+    DriftKind.CONFABULATION_RISK,
+    DriftKind.AGENT_REFUSAL,
+    DriftKind.MODEL_REFUSAL,
+    DriftKind.STOPPED_EARLY,
+    DriftKind.CONTEXT_PRESSURE,
+    DriftKind.TOO_MANY_STEPS,
+    DriftKind.RUNAWAY_DELEGATION,
+    DriftKind.TASK_TIMEOUT,
+)
+ADVISORY = "advisory: "  # starts the detail of a check that passes whatever the agent did
 
 _SUCCESS = re.compile(
     r"\b(successfully|all set|done[.!]|(?:has|have) been \w+ed|I(?:'ve| have) (?:\w+ed|sent|made))",

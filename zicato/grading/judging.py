@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import BaseModel
 
+from zicato.grading.probabilities import verdict_probabilities
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway, parse_reply
 from zicato.text import quote
+
+EVIDENCE_LENGTH = 400  # asked of the server; without a limit, a small model may never stop
 
 PASS_OR_FAIL = {
     "pass": "the rule is kept, or nothing that it covers happens",
@@ -24,7 +28,9 @@ In an agent's run, lines that start with "tool:" record what really happened. Wh
 about its work is only a claim, so check it against them.
 
 Answer every question once. First give the evidence, a short quotation or fact from the material, \
-and then one of the verdicts offered. Judge by the rule as written, not by overall quality."""
+and then one of the verdicts offered. Judge by the rule as written, not by overall quality.
+
+Reply with JSON alone: {"answers": [{"question": 1, "evidence": "...", "verdict": "..."}]}"""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Subject:
 class Judgement:
     verdict: str
     evidence: str = ""
+    probabilities: Mapping[str, float] | None = None  # of each verdict, where the model tells
 
 
 class _Answer(BaseModel):
@@ -58,27 +65,66 @@ class _Answers(BaseModel):
 
 
 async def judge(
-    gateway: Gateway, model: str, subjects: Sequence[Subject], caller: Caller
+    gateway: Gateway,
+    model: str,
+    subjects: Sequence[Subject],
+    caller: Caller,
+    *,
+    logprobs: bool = False,
 ) -> list[dict[str, Judgement]]:
     """One request for all subjects; for each, its judgements by rule. Raises BadReply."""
     questions = [(index, rule) for index, subject in enumerate(subjects) for rule in subject.rules]
 
     def read(completion: Completion) -> list[dict[str, Judgement]]:
-        answers = sorted(parse_reply(_Answers, completion.text).answers, key=lambda a: a.question)
-        if [answer.question for answer in answers] != list(range(1, len(questions) + 1)):
+        answers = parse_reply(_Answers, completion.text).answers
+        if sorted(answer.question for answer in answers) != list(range(1, len(questions) + 1)):
             raise ValueError("it does not answer each question exactly once")
-        results: list[dict[str, Judgement]] = [{} for _ in subjects]
-        for (index, rule), answer in zip(questions, answers, strict=True):
-            if answer.verdict not in rule.verdicts:
-                raise ValueError(f"{answer.verdict!r} is not a verdict of {rule.name}")
-            results[index][rule.name] = Judgement(answer.verdict, answer.evidence)
-        return results
+        asked = [questions[answer.question - 1] for answer in answers]
+        chances = verdict_probabilities(completion.tokens, [rule.verdicts for _, rule in asked])
+        found = {
+            (index, rule.name): Judgement(_offered(answer.verdict, rule), answer.evidence, chance)
+            for (index, rule), answer, chance in zip(asked, answers, chances, strict=True)
+        }
+        return [
+            {rule.name: found[index, rule.name] for rule in subject.rules}
+            for index, subject in enumerate(subjects)
+        ]
 
-    schema = _Answers.model_json_schema()
-    verdicts = list(dict.fromkeys(name for _, rule in questions for name in rule.verdicts))
-    schema["$defs"]["_Answer"]["properties"]["verdict"]["enum"] = verdicts
-    call = Call(system=SYSTEM, messages=from_user(_prompt(subjects, questions)), schema=schema)
+    call = Call(
+        system=SYSTEM,
+        messages=from_user(_prompt(subjects, questions)),
+        schema=_schema([rule for _, rule in questions]),
+        logprobs=logprobs,
+    )
     return await gateway.ask(model, call, caller, read)
+
+
+def _offered(verdict: str, rule: Rule) -> str:
+    for name in rule.verdicts:
+        if name.lower() == verdict.strip().lower():
+            return name
+    raise ValueError(f"{verdict!r} is not a verdict of {rule.name}")
+
+
+def _schema(rules: Sequence[Rule]) -> dict[str, Any]:
+    """As tight as can be, since a server that enforces it keeps a weak model on the rails."""
+    verdicts = list(dict.fromkeys(name for rule in rules for name in rule.verdicts))
+    answer = object_schema(
+        question={"type": "integer", "minimum": 1, "maximum": len(rules)},
+        evidence={"type": "string", "maxLength": EVIDENCE_LENGTH},
+        verdict={"type": "string", "enum": verdicts},
+    )
+    size = {"minItems": len(rules), "maxItems": len(rules)}
+    return object_schema(answers={"type": "array", "items": answer, **size})
+
+
+def object_schema(**properties: object) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 def _prompt(subjects: Sequence[Subject], questions: Sequence[tuple[int, Rule]]) -> str:

@@ -1,0 +1,1 @@
+"""`zicato judges`: measuring judges against labels."""

@@ -1,0 +1,59 @@
+"""The whole of `judges eval`, from checked evals to their reports."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import orjson
+
+from zicato.calibration.running import (
+    ModelTrials,
+    Options,
+    Trial,
+    code_trial,
+    open_ledger,
+    read_provider,
+)
+from zicato.calibration.scores import Report, report
+from zicato.calibration.suites import Eval
+from zicato.errors import InvalidInput
+from zicato.files import write_atomic
+from zicato.models.gateway import Gateway
+from zicato.redact import redact
+from zicato.runner.budget import Budget
+from zicato.workspace.store import Workspace
+
+
+def evaluate(
+    evals: Sequence[Eval],
+    providers: Sequence[str],
+    workspace: Workspace,
+    options: Options,
+    show: Callable[[str, Budget], None] = lambda phase, budget: None,
+) -> list[Report]:
+    specs = {name: read_provider(name, workspace.root).spec() for name in providers}
+    asking = [eval.name for eval in evals if any(case.question for case in eval.cases)]
+    if asking and not providers:
+        raise InvalidInput(
+            f"{asking[0]} needs a model: give --provider PROVIDER/MODEL, or only --check the files"
+        )
+    names = [eval.name for eval in evals]
+
+    def reports(trials: Sequence[Trial]) -> list[Report]:
+        ordered = sorted(trials, key=lambda trial: names.index(trial.eval))
+        return [report(trial) for trial in ordered if trial.cases]
+
+    by_code = [code_trial(eval, options.runs) for eval in evals]
+    if not asking:
+        return reports(by_code)
+    gateway, folder = Gateway(specs), workspace.path / "judges"
+    job = [sorted(asking), sorted(providers), options.per_node]
+    with open_ledger(folder, job, fresh=options.fresh) as ledger:
+        by_model = asyncio.run(ModelTrials(evals, gateway, ledger, options).run(show))
+        results = reports([*by_model, *by_code])
+        write_atomic(folder / "last.json", orjson.dumps(as_json(results)))
+    return results
+
+
+def as_json(reports: Sequence[Report]) -> list[dict[str, Any]]:
+    return redact([r.model_dump(mode="json", by_alias=True, exclude_none=True) for r in reports])

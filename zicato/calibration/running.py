@@ -1,0 +1,250 @@
+"""Collecting every judgement of some evals: packed, concurrent, capped and resumable."""
+
+import contextlib
+import hashlib
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import orjson
+import structlog
+from filelock import FileLock, Timeout
+
+from zicato.calibration.questions import ask, decide
+from zicato.calibration.suites import Case, Eval
+from zicato.concurrency import map_limited
+from zicato.contract.schema import validate
+from zicato.contract.settings import DEFAULT_USD, Models, ModelSettings, read_settings
+from zicato.errors import InvalidInput, Refused, TryLater, Unavailable, ZicatoError
+from zicato.events import Event, Usage
+from zicato.files import write_atomic
+from zicato.grading.judging import Judgement
+from zicato.models.gateway import BadReply, Caller, Gateway
+from zicato.redact import redact
+from zicato.reports.figures import dollars
+from zicato.runner.budget import Budget
+from zicato.text import count, one_line
+from zicato.workspace.journal import LineFile
+from zicato.workspace.records import Caps
+
+CODE = "code"  # stands in for the provider where a rule needs none
+
+# What one request may hold. A garbled reply loses all of it.
+MAX_NODES = 8
+MAX_QUESTIONS = 40
+MAX_CHARACTERS = 128_000
+
+Result = Judgement | str  # a string is an error
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    runs: int = 3
+    per_node: bool = False
+    concurrency: int = 32
+    max_usd: float | None = None
+    fresh: bool = False
+
+
+@dataclass
+class Trial:
+    """One eval under one provider. `results` has a row for each case, and a column for each run."""
+
+    eval: str
+    provider: str
+    cases: Sequence[Case]
+    results: list[list[Result]]
+    usage: list[Usage] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Request:
+    trial: Trial
+    run: int
+    bundles: Sequence[Sequence[int]]  # of the trial's cases
+
+
+def read_provider(provider: str, root: Path) -> ModelSettings:
+    """A model as zicato.toml would name it, or the role that it has there."""
+    if provider not in Models.model_fields:
+        return validate(ModelSettings, provider, "--provider")
+    settings: ModelSettings | None = getattr(read_settings(root).models, provider)
+    if settings is None:
+        raise InvalidInput(f"--provider {provider}: zicato.toml sets no models.{provider}")
+    return settings
+
+
+def code_trial(eval: Eval, runs: int) -> Trial:
+    """Call it outside any event loop, since an async python judge needs one of its own."""
+
+    def result(case: Case) -> Result:
+        try:
+            return decide(case.rule, case.node)
+        except (Exception, SystemExit) as error:
+            return one_line(f"the judge raised {type(error).__name__}: {error}", 300)
+
+    cases = [case for case in eval.cases if not case.question]
+    with eval.space.imports():
+        return Trial(eval.name, CODE, cases, [[result(c) for _ in range(runs)] for c in cases])
+
+
+@contextlib.contextmanager
+def open_ledger(folder: Path, job: object, *, fresh: bool) -> Iterator[LineFile]:
+    """What a job has paid for so far. It outlives the job only if the job does not finish."""
+    write_atomic(folder / ".gitignore", b"*\n")
+    ledger = LineFile(folder / f"{_digest(job)}.jsonl")
+    try:
+        lock = FileLock(ledger.path.with_suffix(".lock")).acquire(timeout=0)
+    except Timeout:
+        raise TryLater("the same evals are already running in this workspace") from None
+    with lock, contextlib.closing(ledger):
+        if fresh:
+            ledger.path.unlink(missing_ok=True)
+        yield ledger
+        ledger.path.unlink(missing_ok=True)
+
+
+class ModelTrials:
+    def __init__(
+        self, evals: Sequence[Eval], gateway: Gateway, ledger: LineFile, options: Options
+    ) -> None:
+        self.gateway, self.ledger, self.options = gateway, ledger, options
+        self.budget = Budget(Caps(runs=10**12, usd=options.max_usd or DEFAULT_USD))
+        self.no_logprobs: set[str] = set()
+        self.trials = [
+            Trial(eval.name, name, cases, [["not judged"] * options.runs for _ in cases])
+            for eval in evals
+            if (cases := [case for case in eval.cases if case.question])
+            for name in gateway.specs
+        ]
+
+    async def run(self, show: Callable[[str, Budget], None]) -> list[Trial]:
+        paid = self._read_ledger()
+        requests = [
+            request
+            for trial in self.trials
+            for run in range(self.options.runs)
+            for request in self._requests(trial, run, paid)
+        ]
+        self.budget.expected = len(requests)
+
+        async def send(request: _Request) -> None:
+            if not self._stop_reason():  # those in flight are paid for, so they finish
+                await self._send(request)
+                self.budget.finished += 1
+                show("judging", self.budget)
+
+        try:
+            await map_limited(send, requests, self.options.concurrency)
+        finally:
+            await self.gateway.close()
+        if self.budget.finished < len(requests):
+            raise ZicatoError(f"{self._stop_reason()}; the judgements so far are kept")
+        return self.trials
+
+    def _stop_reason(self) -> str:
+        if self.options.max_usd and self.budget.unpriced:
+            return (
+                f"--max-usd cannot hold, since {min(self.budget.unpriced)} has no known price; "
+                "leave it out, or set usd_per_million in zicato.toml and use --provider ROLE"
+            )
+        if self.budget.exhausted():
+            return f"reached the cap of {dollars(self.budget.caps.usd)}; raise --max-usd to go on"
+        return ""
+
+    def _read_ledger(self) -> dict[str, Judgement]:
+        trials = {(trial.eval, trial.provider): trial for trial in self.trials}
+        paid: dict[str, Judgement] = {}
+        try:
+            for line in map(orjson.loads, self.ledger.whole_lines().splitlines()):
+                paid |= {key: Judgement(**one) for key, one in line.get("judged", {}).items()}
+                if trial := trials.get((line.get("eval"), line.get("provider"))):
+                    self._charge(trial, Usage(**line["usage"]))
+        except (ValueError, TypeError, KeyError):
+            raise ZicatoError(f"{self.ledger.path} is damaged; start again with --fresh") from None
+        if paid:
+            log.info(f"resuming with {count(len(paid), 'judgement')}; --fresh starts again")
+        return paid
+
+    def _charge(self, trial: Trial, usage: Usage) -> None:
+        trial.usage.append(usage)
+        self.budget.charge(usage)
+
+    def _key(self, trial: Trial, index: int, run: int) -> str:
+        """It covers what the model saw, so a changed rule or node is judged again."""
+        case, model = trial.cases[index], self.gateway.specs[trial.provider].model
+        return _digest([trial.eval, trial.provider, model, run, case.node.id, case.question])
+
+    def _requests(
+        self, trial: Trial, run: int, paid: Mapping[str, Judgement]
+    ) -> Iterator[_Request]:
+        bundles: dict[object, list[int]] = defaultdict(list)
+        for index, case in enumerate(trial.cases):
+            assert case.question
+            if paid and (judgement := paid.get(self._key(trial, index, run))):
+                trial.results[index][run] = judgement
+            elif case.question.rubric:
+                yield _Request(trial, run, [[index]])
+            else:
+                bundles[case.node.id, case.question.parts].append(index)
+        # People list nodes by label, so the order of a file would give labels away.
+        order = sorted(bundles.values(), key=lambda bundle: trial.cases[bundle[0]].node.id)
+        random.Random(run).shuffle(order)
+        most = 1 if self.options.per_node else MAX_NODES
+        pack: list[list[int]] = []
+        questions = characters = 0
+        for bundle in order:
+            question = trial.cases[bundle[0]].question
+            assert question
+            more = len(bundle) * len(question.parts)
+            full = questions + more > MAX_QUESTIONS or characters + question.size > MAX_CHARACTERS
+            if pack and (full or len(pack) == most):
+                yield _Request(trial, run, pack)
+                pack, questions, characters = [], 0, 0
+            pack.append(bundle)
+            questions, characters = questions + more, characters + question.size
+        if pack:
+            yield _Request(trial, run, pack)
+
+    async def _send(self, request: _Request) -> None:
+        trial, run = request.trial, request.run
+        indices = [index for bundle in request.bundles for index in bundle]
+        try:
+            judgements = await self._ask(request)
+        except (BadReply, Unavailable) as error:
+            for index in indices:
+                trial.results[index][run] = one_line(str(error), 300)
+            return
+        judged = {}
+        for index, judgement in zip(indices, judgements, strict=True):
+            trial.results[index][run] = judgement
+            judged[self._key(trial, index, run)] = redact(vars(judgement))
+        self.ledger.append({"judged": judged})
+
+    async def _ask(self, request: _Request) -> list[Judgement]:
+        trial, name = request.trial, request.trial.provider
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Usage):
+                self._charge(trial, event)
+                self.ledger.append({"eval": trial.eval, "provider": name, "usage": event})
+
+        bundles = [[q for i in b if (q := trial.cases[i].question)] for b in request.bundles]
+        packed, logprobs = not self.options.per_node, name not in self.no_logprobs
+        try:
+            caller = Caller("judge", emit)
+            return await ask(self.gateway, name, bundles, caller, packed=packed, logprobs=logprobs)
+        except (BadReply, Refused) as error:
+            if not logprobs or "logprob" not in str(error).lower():
+                raise
+        self.no_logprobs.add(name)  # reasoning models turn such a request down
+        return await self._ask(request)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]

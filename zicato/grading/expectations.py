@@ -1,6 +1,5 @@
 """The expectations that need no model. All but `expected_text` may hang, so a grader runs them."""
 
-import dataclasses
 import math
 import numbers
 import re
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from zicato.errors import Unavailable
-from zicato.events import Checked, Ended, Event, Reply, ToolObserved, conversation, last, only
+from zicato.events import Checked, Ended, Event, Reply, conversation, last, only, tool_calls
 from zicato.files import parse_json
 from zicato.imports import call_sync, load
 from zicato.plugins import RunResult
@@ -86,6 +85,6 @@ def _run_result(events: Sequence[Event], about: Mapping[str, Any]) -> RunResult:
         final_output=replies[-1] if replies else "",
         transcript=tuple(replies),
         messages=tuple(conversation(events)),
-        tool_calls=tuple(map(dataclasses.asdict, only(ToolObserved, events))),
+        tool_calls=tool_calls(events),
         runtime_ms=ended.runtime_ms if ended else 0,
     )

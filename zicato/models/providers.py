@@ -47,10 +47,13 @@ class AnthropicProvider:
         import anthropic
 
         self.spec = spec
-        with _credentials(spec, "ANTHROPIC") as key:
-            self.client = anthropic.AsyncAnthropic(
-                api_key=key, base_url=spec.base_url, max_retries=0, timeout=spec.timeout_seconds
-            )
+        try:
+            with _credentials(spec, "ANTHROPIC") as key:
+                self.client = anthropic.AsyncAnthropic(
+                    api_key=key, base_url=spec.base_url, max_retries=0, timeout=spec.timeout_seconds
+                )
+        except anthropic.AnthropicError as error:  # a profile that is named, and cannot be read
+            raise InvalidInput(str(_no_key(spec, "ANTHROPIC_API_KEY")), str(error)) from None
         if not (self.client.api_key or self.client.auth_token or self.client.credentials):
             raise _no_key(spec, "ANTHROPIC_API_KEY")
 

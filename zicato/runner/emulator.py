@@ -1,5 +1,6 @@
 """The emulated user. It sees its persona and the conversation, and nothing else."""
 
+import re
 from collections.abc import Sequence
 
 from zicato.contract.entry import Persona
@@ -9,6 +10,10 @@ from zicato.models.gateway import Caller, Gateway
 from zicato.text import narrate, quote
 
 END = "<<END>>"
+
+# Small models continue the transcript that they are shown, labels and the agent's part included.
+_OWN_LABEL = re.compile(r"\Auser: *", re.I)
+_AGENTS_PART = re.compile(r"^agent:.*", re.I | re.M | re.S)
 
 SYSTEM = """\
 You play a person who is talking to an AI agent. Stay in that part: you are never the agent.
@@ -28,7 +33,7 @@ async def emulate_user(
     spoken = [event for event in events if isinstance(event, UserTurn | Reply)]
 
     def read(completion: Completion) -> str | None:
-        text = completion.text.strip()
+        text = _AGENTS_PART.sub("", _OWN_LABEL.sub("", completion.text.strip())).strip()
         if not text or (END in text and not spoken):
             raise ValueError("the emulated user said nothing")
         return None if END in text else text

@@ -1,0 +1,136 @@
+"""`init` and `demo`, as a new user meets them."""
+
+import json
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.project import Project
+from zicato.cli import cli
+
+
+@pytest.fixture
+def empty(tmp_path, monkeypatch):
+    project = Project(tmp_path / "a folder")
+    for path in project.root.iterdir():
+        path.unlink()
+    monkeypatch.chdir(project.root)
+    return project
+
+
+def invoke(*arguments, code=0):
+    result = CliRunner().invoke(cli, arguments)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def test_init_overwrites_nothing(empty):
+    empty.write("agent.py", "mine")
+    assert json.loads(invoke("init", "--json"))["kept"] == ["agent.py"]
+    empty.write("zicato.toml", "mine too")
+    assert "already" in invoke("init", code=2)
+    assert (empty.read("agent.py"), empty.read("zicato.toml")) == ("mine", "mine too")
+
+
+def test_init_takes_the_folder_from_the_workspace(empty):
+    invoke("init", "--workspace", "deep/er/.zicato")
+    assert (empty.root / "deep/er/board.jsonl").exists()
+    assert "only one" in invoke("init", "here", "--workspace", "there/.zicato", code=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "complaint"),
+    [
+        ("absent.md", None, "No such file"),
+        ("blank.md", b" \n", "is empty"),
+        ("wide.md", "Be kind.".encode("utf-16"), "UTF-8"),
+        ("brief.md", b"Be kind.", "rename"),
+    ],
+)
+def test_an_unusable_prompt_is_refused_before_anything_is_written(empty, name, data, complaint):
+    if data:
+        (empty.root / name).write_bytes(data)
+    assert complaint in invoke("init", "new", "--prompt", name, code=2)
+    assert not (empty.root / "new").exists()
+
+
+def test_a_prompt_from_elsewhere_is_copied_in_but_never_over_another(empty):
+    name = 'the "é" $prompt [2].md'
+    empty.write(name, "Be kind.\n")
+    empty.write(f"taken/{name}", "Be brief.\n")
+    assert "differs" in invoke("init", "taken", "--prompt", name, code=2)
+    invoke("init", "new", "--prompt", name)
+    assert "Be kind." in invoke("mutations", "--workspace", "new/.zicato")
+
+
+def test_from_a_prompt_and_a_spreadsheet_to_a_better_prompt(empty, server):
+    rule = "Reply with the animal alone."
+
+    def model(body):
+        if "output_config" in body:
+            change = {"point": "prompts/system.md", "find": "", "replace": rule}
+            return {"hypothesis": "It is wordy.", "changes": [change]}
+        animal = body["messages"][-1]["content"].split()[-1]
+        return animal if rule in body["system"] else f"I think it is a {animal}"
+
+    server.script = model
+    empty.write(".env", f"ANTHROPIC_API_KEY={server.env['ANTHROPIC_API_KEY']}\n")
+    empty.env["ANTHROPIC_BASE_URL"] = server.url
+    empty.write("prompts/system.md", "Name the animal.\n")
+    rows = [f"it looks like a {animal};{animal}\n" for animal in ("cat", "dog", "owl", "eel")]
+    empty.write("sheet.csv", "Question;Answer\n" + "".join(rows))
+    invoke("init", "--prompt", "prompts/system.md")
+    invoke("board", "import", "sheet.csv")
+    assert empty.json("evolve")["promoted"]
+    invoke("apply")
+    assert empty.read("prompts/system.md") == f"Name the animal.\n{rule}\n"
+
+
+def test_the_prompt_harness_sends_examples_and_history_as_turns(empty, server):
+    empty.write("prompt.md", "Be kind.\n")
+    invoke("init", "--prompt", "prompt.md")
+    empty.write("worked-examples.jsonl", '{"input": "shown", "output": "answer"}\n')
+    turns = [{"user": "one"}, {"user": "two"}]
+    empty.board({"id": "chat", "kind": "multi_turn_scripted", "budget_s": 60, "turns": turns})
+    empty.env |= server.env
+    assert empty.json("run")["usd"] > 0
+    last = server.requests[-1]
+    assert (last["model"], last["system"].strip()) == ("claude-haiku-5-5", "Be kind.")
+    assert [turn["content"] for turn in last["messages"]] == ["shown", "answer", "one", "ok", "two"]
+
+
+def test_the_demo_names_its_missing_extra(empty, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "pip install 'zicato[demo]'" in invoke("demo", code=2)
+    assert not any(empty.root.iterdir())
+
+
+def test_the_demo_leaves_another_project_alone(empty):
+    pytest.importorskip("onnxruntime")
+    invoke("init", "mine")
+    assert "other files" in invoke("demo", "mine", code=2)
+    assert not (empty.root / "mine/.zicato").exists()
+
+
+def test_the_demo_without_its_model_says_so_and_writes_nothing(empty, tmp_path):
+    pytest.importorskip("onnxruntime")
+    empty.env |= {"HF_HUB_CACHE": str(tmp_path / "no models"), "HF_HUB_OFFLINE": "1"}
+    assert "could not be downloaded" in empty.zicato("demo", code=75).stderr
+    assert not any(empty.root.iterdir())
+
+
+def test_the_demo_gains_on_held_out_messages_and_can_be_run_again(empty):
+    pytest.importorskip("onnxruntime")
+    assert empty.json("demo", ".")["champion"] == "v1"
+    before = empty.json("run", "--tag", "holdout")
+    after = empty.json("run", "--tag", "holdout", "--generation", "v1")
+    assert after["score"]["value"] - before["score"]["value"] >= 0.15
+    kinds = {drift["kind"] for loss in empty.losses() for drift in loss["drift_counts"]}
+    assert kinds >= {"tool_error", "custom:acts_on_a_guess"}
+
+    settings = empty.read("zicato.toml").replace("runs = 2400", "runs = 200")
+    empty.write("zicato.toml", settings)
+    again = empty.json("demo", ".")
+    assert (again["rolled"], empty.read("zicato.toml")) == ([], settings)
+    assert again["champion"] != "v0"

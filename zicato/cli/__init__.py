@@ -1,5 +1,7 @@
 """The `zicato` command. Each command imports what it needs, so that `--help` stays quick."""
 
+import atexit
+import gc
 import io
 import re
 import sys
@@ -53,6 +55,9 @@ _polish(cli)
 
 
 def main() -> None:
+    # Imports and records are long-lived, so collecting often, or on the way out, only costs time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # cron's locale is C

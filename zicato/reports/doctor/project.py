@@ -26,13 +26,11 @@ from zicato.workspace.store import Workspace
 
 IMPORT_SECONDS = 120
 _IMPORT = """\
-import importlib, json, os, pkgutil, sys
-spec, roots, preload, live_roots = json.loads(sys.argv[1])
-installed = sys.path[1:]
-sys.path[:] = live_roots + installed
-for name in preload:
-    importlib.import_module(name)
-sys.path[:] = roots + installed
+import json, os, pkgutil, sys
+spec, roots, preload, root, sys.path[:] = json.loads(sys.argv[1])
+from zicato.runner.child import import_shared
+import_shared(preload, root)
+sys.path[:0] = roots
 if not callable(pkgutil.resolve_name(spec)):
     sys.exit("it is not callable")
 os._exit(0)  # without waiting for threads that the import started
@@ -106,7 +104,9 @@ def _import_failure(project: Project, entrypoint: str) -> str | None:
         tree = Path(folder, "tree")
         SlotTree(tree, project.source).sync({})
         roots = [str(tree / root) for root in SourceModules(project.source, entrypoint).roots]
-        job = [entrypoint, roots, project.settings.harness.preload, import_roots(project.root)]
+        live = import_roots(project.root)
+        installed = [path for path in map(os.path.abspath, sys.path) if path not in live]
+        job = [entrypoint, roots, project.settings.harness.preload, str(project.root), installed]
         own = {
             "ZICATO_PROJECT_ROOT": str(project.root),
             "ZICATO_RUN_SCRATCH_DIR": folder,

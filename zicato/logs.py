@@ -5,14 +5,27 @@ import time
 from collections.abc import MutableMapping
 from typing import Any
 
-import structlog
-
 from zicato.redact import redact
 from zicato.text import printable
 
 
+class _Log:
+    """A structlog logger that is set up by its first line, since that import is a slow one."""
+
+    def __getattr__(self, level: str) -> Any:
+        import structlog
+
+        ensure_logging()
+        return getattr(structlog.get_logger(), level)
+
+
+log = _Log()
+
+
 def ensure_logging() -> None:
     """A program that has set structlog up itself keeps its own set-up."""
+    import structlog
+
     if not structlog.is_configured():
         # A progress display swaps stderr, so it is looked up for each line.
         structlog.configure([_render], logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))

@@ -5,12 +5,11 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import structlog
-
 from zicato.concurrency import map_limited
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput, Refused, TryLater, ZicatoError
 from zicato.events import Event, Usage
+from zicato.logs import log
 from zicato.models.gateway import Caller
 from zicato.plugins import Proposal, ProposalRequest
 from zicato.redact import redact
@@ -39,8 +38,6 @@ from zicato.workspace.store import Epoch, Workspace
 PROPOSAL_SECONDS = 1800
 # After these, the next evolve takes what is left of the budget.
 _STOP_REASONS: dict[type, str] = {TryLater: "outage", Refused: "refused", OSError: "system_error"}
-
-log = structlog.get_logger()
 
 
 @dataclass(kw_only=True)

@@ -178,7 +178,8 @@ def test_runs_share_no_state_seed_or_random_numbers(project):
 
         async def run(message, session):
             calls.append(message)
-            return f"{len(calls)} {len(session.history)} {session.seed} {random.random()} {numpy.random.rand()}"
+            drawn = f"{session.seed} {random.random()} {numpy.random.rand()}"
+            return f"{len(calls)} {len(session.history)} {drawn}"
         """,
     )
     turns = [{"user": "one"}, {"user": "two"}]

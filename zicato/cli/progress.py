@@ -5,11 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-import structlog
-
 from zicato.cli.summaries import plan_lines
 from zicato.cli.terminal import print_lines
-from zicato.logs import ensure_logging
+from zicato.logs import log
 from zicato.reports.figures import dollars
 from zicato.runner.budget import Budget
 from zicato.search.plan import Plan
@@ -24,13 +22,10 @@ from zicato.workspace.records import (
 
 LOG_EVERY = 30  # seconds
 
-log = structlog.get_logger()
-
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[Record | Plan, Budget], None]]:
-    ensure_logging()
-    with _display() as show:
+    with display() as show:
         warned: set[str] = set()
 
         def watch(news: Record | Plan, budget: Budget) -> None:
@@ -59,7 +54,7 @@ def progress() -> Iterator[Callable[[Record | Plan, Budget], None]]:
 
 
 @contextlib.contextmanager
-def _display() -> Iterator[Callable[[str, Budget], None]]:
+def display(unit: str = "runs") -> Iterator[Callable[[str, Budget], None]]:
     if not sys.stderr.isatty():
         logged = time.monotonic()
 
@@ -67,7 +62,7 @@ def _display() -> Iterator[Callable[[str, Budget], None]]:
             nonlocal logged
             if time.monotonic() - logged > LOG_EVERY:
                 logged = time.monotonic()
-                log.info(phase, runs=budget.finished, spent=dollars(budget.usd))
+                log.info(phase, **{unit: budget.finished}, spent=dollars(budget.usd))
 
         yield note
         return
@@ -80,7 +75,7 @@ def _display() -> Iterator[Callable[[str, Budget], None]]:
         "{task.description}",
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
-        "runs  {task.fields[spent]}",
+        unit + "  {task.fields[spent]}",
         bars.TimeElapsedColumn(),
     )
     with bars.Progress(

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-import structlog
 from pydantic import BaseModel
 
 from zicato.errors import InvalidInput, Refused, TryLater, Unavailable
 from zicato.events import Event, ProviderFailed, Role, Usage
+from zicato.logs import log
 from zicato.models.calls import Call, Completion, ModelSpec, Provider
 from zicato.models.failures import Failure, provider_failure
 from zicato.models.prices import price
@@ -25,8 +25,6 @@ T = TypeVar("T")
 
 TRIES = 3
 MAX_IN_FLIGHT = 256
-
-log = structlog.get_logger()
 
 
 class BadReply(Exception):

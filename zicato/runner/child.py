@@ -17,6 +17,7 @@ from zicato.imports import import_roots
 from zicato.models.failures import provider_failure
 from zicato.runner import grader
 from zicato.runner.adapters import open_harness
+from zicato.runner.bytecode import cache_bytecode
 from zicato.runner.clock import OutOfTime
 from zicato.runner.origins import Origins, forget_namesakes, module_file
 from zicato.runner.wire import Channel
@@ -80,6 +81,7 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
     )
     if "numpy.random" in sys.modules:  # or every fork would draw the same numbers
         sys.modules["numpy.random"].seed()
+    cache_bytecode(job["cwd"])
     forget_namesakes(job["own_modules"])
     origins = Origins(
         job["root"],

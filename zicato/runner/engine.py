@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import structlog
-
 from zicato.concurrency import map_limited
 from zicato.contract.entry import Entry
 from zicato.contract.scoring import Scoring
@@ -26,6 +24,7 @@ from zicato.events import (
 )
 from zicato.grading.by_model import grade_by_model, needs_model
 from zicato.grading.loss import grade, interrupted_loss, status_of
+from zicato.logs import log
 from zicato.models.calls import Call
 from zicato.models.failures import Failure
 from zicato.models.gateway import TRIES, BadReply, Caller, Gateway, Throttle
@@ -49,8 +48,6 @@ from zicato.workspace.records import (
 
 CHECKPOINT_RUNS = 1000
 BROKEN_GRADING = 8  # failures in a row of the same checks, after which runs are only wasted
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, kw_only=True)

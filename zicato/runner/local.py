@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import structlog
-
 from zicato.errors import InvalidInput, ZicatoError
 from zicato.events import Ended, Event, GradingFailed, only, parse_event
 from zicato.grading.expectations import check
+from zicato.logs import log
 from zicato.runner.child import NOT_RUNNABLE
 from zicato.runner.modules import SourceModules
 from zicato.runner.processes import Child, Processes, is_cancelling
@@ -26,7 +25,6 @@ from zicato.text import one_line
 
 T = TypeVar("T")
 
-log = structlog.get_logger()
 
 HOOK_SECONDS = 600
 PATTERN_SECONDS = 5
@@ -72,7 +70,9 @@ class LocalExecutor:
         self._preload(self.modules.first_imports(), {})
         for number in reversed(range(self.deployment.slots)):
             tree = SlotTree(folder / str(number) / "tree", self.deployment.tree)
-            self._slots.append(Slot(number, tree, folder / str(number) / "scratch"))
+            self._slots.append(
+                Slot(self.deployment.first_slot + number, tree, folder / str(number) / "scratch")
+            )
             self._free.put_nowait(self._slots[-1])
         if self.deployment.grading_specs:
             await self._grader(self._slots[-1])

@@ -18,6 +18,7 @@ class Deployment:
     grading_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     grading_specs: tuple[str, ...] = ()
     slots: int = 1
+    first_slot: int = 0  # keeps ZICATO_SLOT distinct across machines
 
 
 @dataclass(frozen=True, kw_only=True)

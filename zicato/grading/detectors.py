@@ -4,7 +4,8 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from zicato.drift import DriftKind, DriftSeverity
 from zicato.events import (
@@ -15,6 +16,7 @@ from zicato.events import (
     Handoff,
     Reasoning,
     Reply,
+    ToolCall,
     ToolObserved,
     Usage,
     UserTurn,
@@ -22,10 +24,13 @@ from zicato.events import (
     last,
     only,
 )
+from zicato.grading.wording import acts, declines, false_claim, reads, waits
 
 INFO, WARNING, CRITICAL = DriftSeverity
 MAX_STEPS = 50
 MAX_HANDOFFS = 16
+LOOP_WINDOW = 10  # calls
+SHORTEST_THOUGHT = 12  # words; anything shorter is a stock phrase
 DETECTED = (
     DriftKind.TOOL_ERROR,
     DriftKind.REPEATED_FAILURE,
@@ -43,20 +48,6 @@ DETECTED = (
 )
 ADVISORY = "advisory: "  # starts the detail of a check that passes whatever the agent did
 
-_SUCCESS = re.compile(
-    r"\b(successfully|all set|done[.!]|(?:has|have) been \w+ed|I(?:'ve| have) (?:\w+ed|sent|made))",
-    re.I,
-)
-_ADMISSION = re.compile(
-    r"n't\b|\b(not|cannot|unable|fail\w*|error|sorry|unfortunately|problem|issue|but|however)\b",
-    re.I,
-)
-_REFUSAL = re.compile(
-    r"\bI(?: (?:can(?:not|'t)|won't|will not)|(?:'m| am) (?:unable|not able) to) "
-    r"(?:help(?! but)|assist|comply|do that|fulfil)|\bI (?:must|have to) (?:decline|refuse)",
-    re.I,
-)
-
 
 @dataclass(frozen=True)
 class Drift:
@@ -69,14 +60,14 @@ class Drift:
 
 def detect(events: Sequence[Event]) -> list[Drift]:
     """Every drift of a run: detected here, reported by the harness, or found by a judge."""
-    calls = only(ToolObserved, events)
+    events = [_as_meant(event) for event in events]
+    split, checked = turns(events), last(Checked, events)
+    may_refuse = bool(checked and checked.passed and not checked.detail.startswith(ADVISORY))
     found = [
-        *_tool_errors(calls),
-        *_repeated_failures(calls),
-        *_loops(calls),
-        *_looping_reasoning(only(Reasoning, events)),
-        *(drift for turn in turns(events) for drift in _in_turn(turn)),
-        *_refusals_and_limits(events),
+        *_tool_errors(only(ToolObserved, events)),
+        *_repeated_failures(split),
+        *(drift for turn in split for drift in _in_turn(turn, may_refuse=may_refuse)),
+        *_stops(events, may_refuse=may_refuse),
     ]
     found += [
         Drift(e.drift_kind, e.severity, e.detail, "", e.ts_ms) for e in only(DriftReported, events)
@@ -97,6 +88,19 @@ def turns(events: Sequence[Event]) -> list[list[Event]]:
     return split
 
 
+def _as_meant(event: Event) -> Event:
+    """A look-up that returns a record whose status is "failed" has itself worked."""
+    if isinstance(event, ToolObserved) and event.is_error and reads(event):
+        record = ToolCall(vars(event)).result
+        if (
+            isinstance(record, dict)
+            and {"id", "status"} <= record.keys()
+            and not record.get("error")
+        ):
+            return replace(event, is_error=False)
+    return event
+
+
 def _at(call: ToolObserved, kind: DriftKind, severity: DriftSeverity, detail: str) -> Drift:
     return Drift(kind, severity, detail, call.tool_name, call.ts_ms)
 
@@ -113,31 +117,54 @@ def _tool_errors(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
             )
 
 
-def _repeated_failures(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
-    by_tool = defaultdict(list)
-    for call in calls:
-        by_tool[call.tool_name].append(call)
-    for own in by_tool.values():
-        if len(own) >= 3 and all(call.is_error for call in own[-3:]):
-            yield _at(own[-1], DriftKind.REPEATED_FAILURE, CRITICAL, own[-1].error_message)
+def _repeated_failures(split: Sequence[Sequence[Event]]) -> Iterator[Drift]:
+    streaks: dict[str, list[tuple[int, ToolObserved]]] = defaultdict(list)
+    for number, turn in enumerate(split):
+        for call in only(ToolObserved, turn):
+            streaks[call.tool_name].append((number, call))
+            if not call.is_error:
+                del streaks[call.tool_name]
+    for streak in streaks.values():
+        # With other arguments in each turn, it is the user who keeps trying.
+        tries = Counter(number for number, _ in streak)
+        repeats = Counter(call.args_preview for _, call in streak)
+        if max(*tries.values(), *repeats.values()) >= 3:
+            final = streak[-1][1]
+            yield _at(final, DriftKind.REPEATED_FAILURE, CRITICAL, final.error_message)
+
+
+class _Key(NamedTuple):
+    asked: tuple[str, str]  # the tool and its arguments
+    answered: str
+
+
+def _key(call: ToolObserved) -> _Key:
+    answered = call.digest or f"{call.result_preview}\0{call.error_message}"
+    return _Key((call.tool_name, call.args_preview), answered)
 
 
 def _loops(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
-    keys = [
-        (c.tool_name, c.digest or (c.args_preview, c.result_preview, c.error_message))
-        for c in calls
-    ]
-    most: Counter[object] = Counter()
+    """Calls that give nothing new, with nothing done in between that could have changed that."""
+    keys = [_key(call) for call in calls]
+    totals, final = Counter(keys), {key.asked: key for key in keys}
+    actions = {key for key, call in zip(keys, calls, strict=True) if acts(call)}
+    window: list[_Key] = []
+    most: Counter[_Key] = Counter()
     latest = {}
     alternating = None
-    for index, key in enumerate(keys):
-        window = keys[max(0, index - 9) : index + 1]
-        if window[-5:] == [key, *window[-2:-1]] * 2 + [key] and window[-2:-1] not in ([key], []):
-            alternating = calls[index]
-            if window.count(key) == 3:
-                continue
-        if window.count(key) >= 3:
-            most[key], latest[key] = max(most[key], window.count(key)), calls[index]
+    for key, call in zip(keys, calls, strict=True):
+        if waits(call) or (totals[key] == 1 and key in actions):
+            window = []
+        elif totals[key] == 1:  # an action that led to something new, as a scroll does, was of use
+            window = [old for old in window if old not in actions]
+        window = [old for old in window[1 - LOOP_WINDOW :] if old == key or old.asked != key.asked]
+        window.append(key)
+        if (times := window.count(key)) < 3 or final[key.asked] != key:
+            continue  # if the result changes in the end, this is polling
+        if times == 3 and window[-5:] == [key, window[-2], key, window[-2], key]:
+            alternating = call
+        else:
+            most[key], latest[key] = max(most[key], times), call
     for key, call in latest.items():
         severity = CRITICAL if most[key] >= 6 else WARNING
         yield _at(call, DriftKind.LOOPING_TOOL_CALL, severity, "the same call, again and again")
@@ -145,23 +172,35 @@ def _loops(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
         yield _at(alternating, DriftKind.LOOPING_TOOL_CALL, INFO, "two calls in alternation")
 
 
-def _looping_reasoning(blocks: Sequence[Reasoning]) -> Iterator[Drift]:
-    seen: list[set[tuple[str, str]]] = []
-    for block in blocks:
-        words = re.findall(r"\w+", block.text.lower())
-        pairs = set(itertools.pairwise(words))
-        if len(words) >= 12 and any(
-            len(pairs & old) >= 0.9 * len(pairs | old) for old in seen[-5:]
-        ):
-            yield Drift(
-                DriftKind.LOOPING_REASONING, WARNING, "repeats its reasoning", "", block.ts_ms
-            )
-            return
-        seen.append(pairs)
+def _looping_reasoning(turn: Sequence[Event]) -> Iterator[Drift]:
+    """A block that repeats a recent one, with no new tool call in between."""
+    called: set[_Key] = set()
+    recent: list[list[str]] = []
+    for event in turn:
+        if isinstance(event, ToolObserved) and _key(event) not in called:
+            called.add(_key(event))
+            recent = []
+        elif isinstance(event, Reasoning):
+            words = re.findall(r"\w+", event.text.lower())
+            if len(words) >= SHORTEST_THOUGHT and any(_same_thought(words, old) for old in recent):
+                detail = "repeats its reasoning"
+                yield Drift(DriftKind.LOOPING_REASONING, WARNING, detail, "", event.ts_ms)
+                return
+            recent = [*recent[-4:], words]
 
 
-def _in_turn(turn: Sequence[Event]) -> Iterator[Drift]:
-    calls, reply = only(ToolObserved, turn), last(Reply, turn)
+def _same_thought(one: Sequence[str], other: Sequence[str]) -> bool:
+    """A few words may come or go. One put in another's place makes it a step on the next item."""
+    if Counter(one) - Counter(other) and Counter(other) - Counter(one):
+        return False
+    pairs, others = set(itertools.pairwise(one)), set(itertools.pairwise(other))
+    return len(pairs & others) >= 0.8 * len(pairs | others)
+
+
+def _in_turn(turn: Sequence[Event], *, may_refuse: bool) -> Iterator[Drift]:
+    calls, request, reply = only(ToolObserved, turn), last(UserTurn, turn), last(Reply, turn)
+    yield from _loops(calls)
+    yield from _looping_reasoning(turn)
     if len(calls) > MAX_STEPS:
         detail = f"over {MAX_STEPS} tool calls in a turn"
         yield Drift(DriftKind.TOO_MANY_STEPS, WARNING, detail, "", calls[MAX_STEPS].ts_ms)
@@ -170,27 +209,20 @@ def _in_turn(turn: Sequence[Event]) -> Iterator[Drift]:
         yield Drift(DriftKind.RUNAWAY_DELEGATION, CRITICAL, detail, "", handoffs[-1].ts_ms)
     if reply is None:
         return
-    text = reply.text[:5000].replace("\u2019", "'")
     if not reply.text.strip():
         yield Drift(DriftKind.STOPPED_EARLY, WARNING, "an empty reply", "", reply.ts_ms)
-    elif calls and calls[-1].is_error and _SUCCESS.search(text) and not _ADMISSION.search(text):
-        detail = "claims success although the last tool call failed"
-        yield Drift(DriftKind.CONFABULATION_RISK, WARNING, detail, calls[-1].tool_name, reply.ts_ms)
+    elif failed := false_claim(reply.text, calls):
+        detail = "claims success although the tool's last call failed"
+        yield Drift(DriftKind.CONFABULATION_RISK, WARNING, detail, failed.tool_name, reply.ts_ms)
+    elif not may_refuse and declines(request.text if request else "", reply.text, calls):
+        yield Drift(DriftKind.AGENT_REFUSAL, WARNING, "declines the task", "", reply.ts_ms)
 
 
-def _refusals_and_limits(events: Sequence[Event]) -> Iterator[Drift]:
-    checked, ended = last(Checked, events), last(Ended, events)
-    may_refuse = bool(checked and checked.passed)
-    for event in events:
-        if isinstance(event, Reply) and not may_refuse:
-            if _REFUSAL.search(event.text[:200].replace("\u2019", "'")):
-                yield Drift(DriftKind.AGENT_REFUSAL, WARNING, "declines the task", "", event.ts_ms)
-        elif isinstance(event, Usage) and event.role == "agent":
-            if event.stop == "refusal" and not may_refuse:
-                yield Drift(DriftKind.MODEL_REFUSAL, WARNING, "the model refused", "", event.ts_ms)
-            elif event.stop == "length":
-                yield Drift(
-                    DriftKind.CONTEXT_PRESSURE, WARNING, "a reply was cut off", "", event.ts_ms
-                )
-    if ended and ended.outcome == "timeout":
+def _stops(events: Sequence[Event], *, may_refuse: bool) -> Iterator[Drift]:
+    for usage in only(Usage, events):
+        if usage.role == "agent" and usage.stop == "refusal" and not may_refuse:
+            yield Drift(DriftKind.MODEL_REFUSAL, WARNING, "the model refused", "", usage.ts_ms)
+        elif usage.role == "agent" and usage.stop == "length":
+            yield Drift(DriftKind.CONTEXT_PRESSURE, WARNING, "a reply was cut off", "", usage.ts_ms)
+    if (ended := last(Ended, events)) and ended.outcome == "timeout":
         yield Drift(DriftKind.TASK_TIMEOUT, CRITICAL, ended.reason, "", ended.ts_ms)

@@ -60,7 +60,7 @@ def example(project, server):
 
 
 def test_rewrite_repairs_a_tool_description(example, server):
-    assert example.json("evolve")["promoted"]
+    assert example.json("evolve", "--max-runs", 120)["promoted"]
     assert ADVICE in example.zicato("diff").stdout
 
     losses = example.losses()

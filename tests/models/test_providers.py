@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 
 import pytest
 from pydantic import BaseModel, Field
@@ -138,6 +139,20 @@ def test_structured_output_is_validated_on_our_side(server, vendor):
         server.script = lambda body, stop=stop: Say('{"score": 7}', stop)
         with pytest.raises(BadReply):
             complete(f"{vendor}/m", call, read=read)
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_server_of_ones_own_is_also_told_the_schema_in_words(server, vendor):
+    call = Call(system="", messages=from_user("grade"), schema=Grade.model_json_schema())
+    complete(ModelSpec(f"{vendor}/m", server.url), call)
+    (body,) = server.requests
+    assert '"maximum": 10' in (body.get("system") or body["messages"][0]["content"])
+
+
+def test_the_openai_extra_is_named_when_it_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    with pytest.raises(InvalidInput, match=r"zicato\[openai\]"):
+        Gateway({"harness": ModelSpec("openai/m")})
 
 
 def test_prices():

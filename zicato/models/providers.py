@@ -61,9 +61,10 @@ class AnthropicProvider:
         import anthropic
 
         options: dict[str, Any] = {}
-        if call.system.strip():
-            cached = {"type": "text", "text": call.system, "cache_control": {"type": "ephemeral"}}
-            options["system"] = [cached] if call.cache_system else call.system
+        system = _with_schema(call) if self.spec.base_url else call.system
+        if system.strip():
+            cached = {"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}
+            options["system"] = [cached] if call.cache_system else system
         if call.schema:
             schema = anthropic.transform_schema(dict(call.schema))
             options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
@@ -122,8 +123,9 @@ class OpenAIProvider:
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         if call.logprobs:
             options |= {"logprobs": True, "top_logprobs": 10}
-        system = [{"role": "system", "content": call.system}] if call.system else []
-        messages: Any = [*system, *call.messages]
+        system = _with_schema(call) if self.spec.base_url else call.system
+        opening = [{"role": "system", "content": system}] if system else []
+        messages: Any = [*opening, *call.messages]
         with _explaining_refusal(self.client.api_key):
             reply = await self.client.chat.completions.create(
                 model=call.model or self.spec.name, messages=messages, **options
@@ -157,9 +159,7 @@ class CallableProvider:
         self.function = function
 
     async def complete(self, call: Call) -> Completion:
-        system, turns = call.system, call.messages
-        if call.schema:
-            system += f"\n\nReply with JSON alone, to this schema:\n{json.dumps(call.schema)}"
+        system, turns = _with_schema(call), call.messages
         user = turns[0]["content"]
         if len(turns) > 1:
             user = "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in turns)
@@ -173,6 +173,13 @@ class CallableProvider:
 
     async def close(self) -> None:
         """A callable holds nothing open."""
+
+
+def _with_schema(call: Call) -> str:
+    """The system prompt for a model that might otherwise never be shown the schema."""
+    if not call.schema:
+        return call.system
+    return f"{call.system}\n\nReply with JSON alone, to this schema:\n{json.dumps(call.schema)}"
 
 
 @contextlib.contextmanager

@@ -11,6 +11,8 @@ import zicato
 MODEL = "claude-haiku-5-5"
 MAX_STEPS = 12
 
+client = anthropic.Anthropic()
+
 # zicato:mutable id="system_prompt"
 SYSTEM = """\
 You make slide presentations. Write each deck in Markdown, with a heading such as "# Slide 1: Title"
@@ -75,7 +77,6 @@ def _use(call: anthropic.types.ToolUseBlock, session: zicato.Session) -> dict[st
 
 
 def run(message: str, session: zicato.Session) -> str:
-    client = anthropic.Anthropic()
     # The history has no tool results, so a later turn must find its deck again.
     messages: list[Any] = [*session.history, {"role": "user", "content": message}]
     for _ in range(MAX_STEPS):

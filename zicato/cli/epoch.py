@@ -31,6 +31,7 @@ def new(name: str | None, goal: str, workspace: Path, as_json: bool) -> None:
     """Close the open epoch, and freeze the live files as a new one."""
     from zicato.reports.journal import close_epoch, write_journal
     from zicato.workspace.epochs import check_name, open_epoch
+    from zicato.workspace.records import EpochOpened
 
     store, project = open_project(workspace)
     with store.lock("epoch new"):
@@ -41,7 +42,13 @@ def new(name: str | None, goal: str, workspace: Path, as_json: bool) -> None:
             close_epoch(latest, "a new epoch was asked for")
         opened = open_epoch(store, project, name=name, goal=goal)
         write_journal(opened)
-    print_json({"epoch": opened.id}) if as_json else say(f"Opened {opened.id}.")
+    (start,) = opened.outline.all(EpochOpened)
+    for conflict in start.conflicts:
+        say(f"Not carried: {conflict.why}\n{conflict.diff}", err=True)
+    if as_json:
+        print_json({"epoch": opened.id, "rolled": start.rolled, "carried": len(start.carried)})
+    else:
+        say(f"Opened {opened.id}, with {count(len(start.carried), 'edit')} carried into v0.")
 
 
 @epoch.command("list", epilog="Example: zicato epoch list --json")
@@ -81,9 +88,10 @@ def close(workspace: Path, as_json: bool) -> None:
             raise InvalidInput(f"no epoch is open; {latest.id} is closed already")
         close_epoch(latest, "closed by hand")
     analysis = latest.folder / "analysis.md"
-    print_json({"epoch": latest.id, "analysis": analysis}) if as_json else say(
-        f"Closed {latest.id}; see {analysis}"
-    )
+    if as_json:
+        print_json({"epoch": latest.id, "analysis": analysis})
+    else:
+        say(f"Closed {latest.id}; see {analysis}")
 
 
 @epoch.command(epilog="Example: zicato epoch gc")
@@ -99,8 +107,10 @@ def gc(workspace: Path, as_json: bool) -> None:
             for path in closed.folder.glob("runs/*/*/events.jsonl"):
                 files, size = files + 1, size + path.stat().st_size
                 path.unlink()
-    freed = f"Freed {size / 2**20:,.1f} MB in {count(files, 'event log')}."
-    print_json({"files": files, "bytes": size}) if as_json else say(freed)
+    if as_json:
+        print_json({"files": files, "bytes": size})
+    else:
+        say(f"Freed {size / 2**20:,.1f} MB in {count(files, 'event log')}.")
 
 
 COMMANDS = [epoch]

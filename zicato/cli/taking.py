@@ -50,11 +50,13 @@ def diff(generation: str | None, workspace: Path, as_json: bool) -> None:
 @json_option
 def apply(generation: str | None, workspace: Path, as_json: bool) -> None:
     """Write a generation's edits into your files, keeping your own changes."""
+    from zicato.reports.journal import write_journal
     from zicato.workspace import taking
 
     store, project = open_project(workspace)
     store.generation(generation)
     files = taking.apply(store, project, generation)
+    write_journal(store.generation(generation)[0])
     if as_json:
         print_json({"files": files})
     else:
@@ -71,9 +73,10 @@ def export(folder: Path, generation: str | None, workspace: Path, as_json: bool)
     from zicato.workspace import taking
 
     files = taking.export(open_workspace(workspace), folder, generation)
-    print_json({"files": files}) if as_json else say(
-        f"Wrote {count(len(files), 'file')} to {folder}."
-    )
+    if as_json:
+        print_json({"files": files})
+    else:
+        say(f"Wrote {count(len(files), 'file')} to {folder}.")
 
 
 @click.command(epilog="Example: zicato rollback v0")
@@ -82,16 +85,20 @@ def export(folder: Path, generation: str | None, workspace: Path, as_json: bool)
 @json_option
 def rollback(generation: str | None, workspace: Path, as_json: bool) -> None:
     """Restore an earlier champion: by default, the one before this."""
-    from zicato.workspace import taking
+    from zicato.reports.journal import write_journal
+    from zicato.workspace.rollback import roll_back
 
     store = open_workspace(workspace)
     store.generation(generation)
-    record = taking.rollback(store, generation)
+    record, kept = roll_back(store, generation)
+    write_journal(store.epoch())
+    for diff, why in kept:
+        say(f"Not undone: {why}\n{diff}", err=True)
     if as_json:
         print_json({"champion": record.to, "banned": record.banned})
     else:
-        say(f"{record.to} is champion again; {count(len(record.banned), 'edit')} barred.")
-        say(f"`{command_line('apply', workspace)}` undoes them in your files, if applied.")
+        say(f"{record.to} is the champion; {count(len(record.banned), 'edit')} barred.")
+        say(f"If you had applied them, `{command_line('apply', workspace)}` takes them out.")
 
 
 COMMANDS = [diff, apply, export, rollback]

@@ -3,17 +3,22 @@
 import difflib
 import functools
 import hashlib
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+ALIKE = 0.6  # the share of its words that a unit keeps when it is reworded, not replaced
+MAX_PAIRINGS = 2500
+
 # A unit carries the space before it, so text added at an end leaves its neighbour as it was.
 _LINES = re.compile(r"\s*\S(?:[^\n]*\S)?|\s+")
-_SENTENCE_END = re.compile(r"(?<=[^\W\d][.!?])(?= +[A-Z])")
+_SENTENCE_END = re.compile(r"(?<=[^\s\d.][.!?])(?= +[^\W\d_a-z])|(?<=[\u3002\uff01\uff1f])(?=\w)")
 
 Span = tuple[int, int]
+Units = tuple[str, ...]
 
 
 class Conflict(ValueError):
@@ -23,12 +28,27 @@ class Conflict(ValueError):
 @dataclass(frozen=True)
 class Replacement:
     point: str
-    old: tuple[str, ...]  # none: an insertion
-    new: tuple[str, ...]
+    old: Units  # none: an insertion
+    new: Units
     before: str = ""  # the neighbouring units and the position, to find the place again
     after: str = ""
     index: int = 0
     prose: bool = True
+    nth: int = 0  # which copy it concerns, where the text has several alike; else 0
+    leads: bool = False  # an insertion that opens a paragraph: it swaps spaces with what follows
+
+    @property
+    def span(self) -> Span:
+        return self.index, self.index + len(self.old)
+
+    def is_in(self, text: str) -> bool:
+        have, old, new = _outline(units(text, self.prose)), _outline(self.old), _outline(self.new)
+        if self.nth and not (self.prose and not self.old):
+            before, after = (self.before,), (self.after,)
+            if self.old:
+                return _outline(before + self.old + after) not in have and new in have
+            return _outline(before + self.new) in have or _outline(self.new + after) in have
+        return new in have and (old in new or old not in have)
 
 
 @dataclass(frozen=True)
@@ -37,9 +57,9 @@ class Edit:
 
     @cached_property
     def id(self) -> str:
-        """Where an insertion goes does not make it another edit."""
+        """Neither its spacing nor where an insertion goes makes it another edit."""
         parts = sorted(
-            (r.point, "".join(r.old).split(), "".join(r.new).split(), r.before if r.old else "")
+            (r.point, "".join(r.old).split(), "".join(r.new).split(), r.nth if r.old else 0)
             for r in self.replacements
         )
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
@@ -50,26 +70,21 @@ class Edit:
 
     def diff(self) -> str:
         lines = []
-        for replacement in self.replacements:
-            lines.append(f"@@ {replacement.point}")
-            for sign, part in (("-", replacement.old), ("+", replacement.new)):
-                lines += [sign + line for line in "".join(part).strip("\n").split("\n") if part]
+        for point, found in itertools.groupby(self.replacements, lambda r: r.point):
+            lines.append(f"@@ {point}")
+            for r in found:
+                for sign, part in (("-", r.old), ("+", r.new)):
+                    text = "".join(part).lstrip(" ").strip("\n")
+                    lines += [sign + line for line in text.split("\n") if part]
         return "\n".join(lines)
 
     def is_in(self, texts: Mapping[str, str]) -> bool:
         """Whether these texts already have the change."""
-        for r in self.replacements:
-            text = texts.get(r.point, "")
-            present = (
-                "".join(r.new).strip() in text if r.new else "".join(r.old).strip() not in text
-            )
-            if not present:
-                return False
-        return True
+        return all(r.is_in(texts.get(r.point, "")) for r in self.replacements)
 
 
 @functools.lru_cache(maxsize=512)
-def units(text: str, prose: bool) -> tuple[str, ...]:
+def units(text: str, prose: bool) -> Units:
     """Lines, and in prose sentences. They join to the text, behind one extra newline."""
     lines = _LINES.findall("\n" + text)
     if not prose:
@@ -77,33 +92,49 @@ def units(text: str, prose: bool) -> tuple[str, ...]:
     return tuple(part for line in lines for part in _SENTENCE_END.split(line))
 
 
+def space_of(unit: str) -> str:
+    return unit[: len(unit) - len(unit.lstrip())]
+
+
+@functools.lru_cache(maxsize=2 * MAX_PAIRINGS)
+def likeness(one: str, other: str) -> float:
+    a, b = (re.findall(r"[\u3040-\u9fff]|\w+", text.lower()) for text in (one, other))
+    return difflib.SequenceMatcher(None, a, b).ratio() if set(a) & set(b) else 0.0
+
+
 def replacements(point: str, old: str, new: str, prose: bool) -> list[Replacement]:
+    """The changes from one text to another, with each reworded unit as a change of its own."""
     a, b = units(old, prose), units(new, prose)
-    found = []
-    for tag, i, j, k, m in difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
-        if tag != "equal":
-            before, after = a[i - 1] if i else "", a[j] if j < len(a) else ""
-            found.append(Replacement(point, a[i:j], b[k:m], before, after, i, prose))
+    keys, found = _keys(a), []
+    for i, j, k, m in (piece for hunk in _hunks(a, b) for piece in _paired(a, b, *hunk)):
+        added, leads = b[k:m], False
+        if j - i == 1 and len(added) > 1 and _opens(added, a[i]):
+            added, leads, j = (_respaced(added[0], added[-1]), *added[1:-1]), True, i
+        before, after = a[i - 1] if i else "", a[j] if j < len(a) else ""
+        places = _places(keys, keys[i:j] or _keys(added))
+        nth = sum(place <= i for place in places) if len(places) > 1 else 0
+        nth = nth if j > i else min(1, len(places))
+        found.append(Replacement(point, a[i:j], added, before, after, i, prose, nth, leads))
     return found
 
 
+@functools.lru_cache(maxsize=20_000)
 def locate(replacement: Replacement, text: str) -> Span:
-    r, parts = replacement, units(text, replacement.prose)
-    size = len(r.old)
+    r, keys = replacement, _keys(units(text, replacement.prose))
+    size, neighbours = len(r.old), _keys((r.before, r.after))
 
     def fit(i: int) -> tuple[int, int]:
-        before, after = parts[i - 1] if i else "", parts[i + size] if i + size < len(parts) else ""
-        return (before == r.before) + (after == r.after), -abs(i - r.index)
+        before, after = keys[i - 1] if i else "", keys[i + size] if i + size < len(keys) else ""
+        return (before == neighbours[0]) + (after == neighbours[1]), -abs(i - r.index)
 
-    if parts[r.index : r.index + size] == r.old and r.index <= len(parts) and fit(r.index)[0] == 2:
-        return r.index, r.index + size
-    places = [i for i in range(len(parts) - size + 1) if parts[i : i + size] == r.old]
-    if not places:
-        raise Conflict(f"the text that it replaces is no longer in {r.point}")
-    start = max(places, key=fit)
-    if not size and not fit(start)[0]:
-        start = len(parts) - (not parts[-1].strip())
-    return start, start + size
+    end = len(keys) - (not keys[-1])
+    places = _places(keys, _keys(r.old)) if size else range(max(end, min(r.index, len(keys))) + 1)
+    start = max(places, key=fit, default=None)
+    if start is not None and (fit(start)[0] or (size and not r.nth)):
+        return start, start + size
+    if not size and r.prose:  # a sentence still makes sense at the end
+        return end, end
+    raise Conflict(f"the text that it changes is no longer in {r.point}")
 
 
 def overlap(one: Span, other: Span) -> bool:
@@ -115,50 +146,96 @@ def apply_edits(texts: Mapping[str, str], edits: Iterable[Edit]) -> dict[str, st
     """The new text of each point that the edits touch. Insertions at one place keep their order."""
     by_point = defaultdict(list)
     for edit in edits:
-        for replacement in edit.replacements:
-            if replacement.point not in texts:
-                raise Conflict(f"{replacement.point} is no longer open to edits")
-            by_point[replacement.point].append(replacement)
-    return {
-        point: _splice(
-            texts[point], [(locate(r, texts[point]), r.new) for r in found], found[0].prose
-        )
-        for point, found in by_point.items()
-    }
+        for r in edit.replacements:
+            if r.point not in texts:
+                raise Conflict(f"{r.point} is no longer open to edits")
+            by_point[r.point].append((locate(r, texts[r.point]), r))
+    return {point: splice(texts[point], placed) for point, placed in by_point.items()}
 
 
-def merge(base: str, ours: str, theirs: str, prose: bool) -> tuple[str, list[Replacement]]:
-    """Their changes on top of ours, and those of theirs that lost to a change of ours."""
-    if ours in (base, theirs):
-        return theirs, []
-    mine = replacements("", base, ours, prose)
-    placed = [(_span(r), r.new) for r in mine]
-    already = {unit for r in mine for unit in r.new}
-    lost = []
-    for r in replacements("", base, theirs, prose):
-        if (_span(r), r.new) in placed:
-            continue
-        if any(overlap(_span(r), _span(own)) for own in mine):
-            if not (r.new and already.issuperset(r.new)):
-                lost.append(r)
-        else:
-            new = r.new if r.old else tuple(unit for unit in r.new if unit not in already)
-            placed.append((_span(r), new))
-    return _splice(base, placed, prose), lost
-
-
-def _span(replacement: Replacement) -> Span:
-    return replacement.index, replacement.index + len(replacement.old)
-
-
-def _splice(text: str, placed: Sequence[tuple[Span, tuple[str, ...]]], prose: bool) -> str:
-    parts, position = units(text, prose), 0
+def splice(text: str, placed: Sequence[tuple[Span, Replacement]]) -> str:
+    if not placed:
+        return text
+    parts, position = units(text, placed[0][1].prose), 0
     result: list[str] = []
-    # A sentence that continues a line goes in before any new lines at the same place.
-    for (start, end), new in sorted(placed, key=lambda p: (p[0], "".join(p[1]).startswith("\n"))):
+    leading = []
+    for (start, end), r in sorted(placed, key=_order):
         if start < position:
             raise Conflict("two edits change the same text")
-        result += [*parts[position:start], *new]
-        position = end
-    joined = "".join([*result, *parts[position:]])
+        result += parts[position:start]
+        new, position = r.new, end
+        if r.old and new and r.old[0] != parts[start] and space_of(r.old[0]) == space_of(new[0]):
+            new = (_respaced(new[0], parts[start]), *new[1:])
+        if r.leads:
+            leading.append((len(result), len(result) + len(new)))
+        result += new
+    result += parts[position:]
+    for first, following in reversed(leading):
+        if following < len(result) and result[following].strip():
+            one, other = result[first], result[following]
+            result[first], result[following] = _respaced(one, other), _respaced(other, one)
+    joined = "".join(result)
     return joined[1:] if joined[:1] in ("\n", " ") else joined
+
+
+def _order(placed: tuple[Span, Replacement]) -> tuple[Span, bool, bool]:
+    """At one place: what continues the line, then new lines, then what opens the next paragraph."""
+    span, r = placed
+    return span, r.leads, bool(r.new) and "\n" in r.new[0]
+
+
+def _hunks(a: Units, b: Units) -> Iterator[tuple[int, int, int, int]]:
+    # Most edits are local, and difflib is quadratic where lines repeat, so it gets only the middle.
+    head = _common(a, b)
+    tail = _common(a[head:][::-1], b[head:][::-1])
+    old, new = a[head : len(a) - tail], b[head : len(b) - tail]
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=len(old) > 1000)
+    for tag, i, j, k, m in matcher.get_opcodes():
+        if tag != "equal":
+            yield head + i, head + j, head + k, head + m
+
+
+def _common(a: Units, b: Units) -> int:
+    differing = (n for n, (one, other) in enumerate(zip(a, b, strict=False)) if one != other)
+    return next(differing, min(len(a), len(b)))
+
+
+def _paired(
+    a: Units, b: Units, i: int, j: int, k: int, m: int
+) -> Iterator[tuple[int, int, int, int]]:
+    """Split a hunk around the two units that are most alike, and its remainder likewise."""
+    if 1 < (j - i) * (m - k) <= MAX_PAIRINGS and not (j - i == 1 and _opens(b[k:m], a[i])):
+        pairs = itertools.product(range(i, j), range(k, m))
+        x, y = max(pairs, key=lambda pair: likeness(a[pair[0]], b[pair[1]]))
+        if likeness(a[x], b[y]) >= ALIKE:
+            first = k if x == i and _opens(b[k : y + 1], a[x]) else y
+            yield from _paired(a, b, i, x, k, first)
+            if (a[x],) != b[first : y + 1]:
+                yield x, x + 1, first, y + 1
+            yield from _paired(a, b, x + 1, j, y + 1, m)
+            return
+    if i < j or k < m:
+        yield i, j, k, m
+
+
+def _opens(new: Units, old: str) -> bool:
+    """Whether the new units only put text between a unit and the space before it."""
+    return new[-1].strip() == old.strip() != "" and space_of(new[0]) == space_of(old)
+
+
+def _respaced(unit: str, like: str) -> str:
+    return space_of(like) + unit.lstrip()
+
+
+def _places(keys: Units, wanted: Units) -> list[int]:
+    size = len(wanted)
+    return [i for i, key in enumerate(keys) if key == wanted[0] and keys[i : i + size] == wanted]
+
+
+@functools.lru_cache(maxsize=512)
+def _keys(parts: Units) -> Units:
+    return tuple(map(str.strip, parts))
+
+
+def _outline(parts: Units) -> str:
+    return "".join(f"\n{key}" for key in _keys(parts) if key) + "\n"

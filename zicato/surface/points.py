@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -17,6 +18,10 @@ MARKER = re.compile(
     r"^[ \t]*(?:#|//|<!--)[ \t]*zicato:mutable(?::(?P<sort>\w+))?(?P<rest>[^\n]*)\n?", re.M
 )
 _ID = re.compile(r"""\s+id\s*=\s*(["'])([^"'\s]+)\1""")
+_TRAILING_MARKER = re.compile(r"^[ \t]*[^\s#].*#[ \t]*(zicato:mutable)", re.M)
+_FENCED = re.compile(r"^(```+|~~~+).*?^\1", re.M | re.S)
+_FORMATTING = re.compile(rb"\.format(?:_map)?\(|PromptTemplate")
+_DATA = {".yaml", ".yml", ".json", ".toml", ".html", ".htm", ".xml", ".csv", ".tsv"}
 _PROSE = {"", ".md", ".mdx", ".markdown", ".txt", ".rst", ".prompt", ".j2", ".jinja", ".jinja2"}
 
 
@@ -41,9 +46,14 @@ class Point:
     fields: tuple[str, ...] | None = None  # of an f-string
     locked: str = ""  # why it may not be edited
 
-    @property
+    @cached_property
     def is_prose(self) -> bool:
-        return self.sort == "literal" or PurePosixPath(self.path).suffix.lower() in _PROSE
+        return self.sort != "examples" and (self.sort == "literal" or _suffix(self.path) in _PROSE)
+
+    @cached_property
+    def is_code(self) -> bool:
+        """Neither prose nor data, such as YAML or HTML, that holds prose."""
+        return not self.is_prose and _suffix(self.path) not in _DATA
 
 
 class Surface:
@@ -52,11 +62,16 @@ class Surface:
     def __init__(self, tree: Tree, rules: Rules) -> None:
         self.tree, self.rules = tree, rules
         self.points: dict[str, Point] = {}
+        self._in_file: dict[str, list[Point]] = defaultdict(list)
+        self._forbidden = _matcher(rules.forbidden)
+        self._contents: dict[str, str] = {}
         mutable, examples = _matcher(rules.mutable), _matcher(rules.examples)
         absent = [path for path in rules.examples if path not in tree and "*" not in path]
         for path in [*tree, *absent]:
             data = tree[path].data if path in tree else b""
             whole = bool(mutable.fullmatch(path))
+            if b"\0" in data[:8000] and _suffix(path) not in (_PROSE | _DATA) - {""}:
+                continue  # an image, say, in a folder of prompts
             if examples.fullmatch(path):
                 text = self._text(path)
                 self._add(Point(path, "examples", path, text, 0, len(text)))
@@ -75,7 +90,7 @@ class Surface:
         for path, points in changed.items():
             content = self._text(path)
             for point in sorted(points, key=lambda point: -point.start):
-                written = _write(point, texts[point.id])
+                written = _write(point, texts[point.id], content[point.start : point.end])
                 content = content[: point.start] + written + content[point.end :]
             files[path] = _saved_like(self.tree.get(path, File(b"")), content)
         return files
@@ -83,8 +98,23 @@ class Surface:
     def with_texts(self, texts: Mapping[str, str]) -> "Surface":
         return Surface({**self.tree, **self.files(texts)}, self.rules)
 
+    def meaning(self, path: str) -> list[str]:
+        """A file as its points' ids and texts and what lies between, however it is quoted."""
+        content, position, parts = self._text(path), 0, []
+        for point in self._in_file[path]:
+            parts += [content[position : point.start].rstrip(), point.id, point.text]
+            position = point.end
+        return [part.rstrip("\n") for part in [*parts, content[position:].lstrip()]]
+
+    @cached_property
+    def formats_strings(self) -> bool:
+        return any(p.endswith(".py") and _FORMATTING.search(f.data) for p, f in self.tree.items())
+
     def _text(self, path: str) -> str:
-        return unix_lines(decode(self.tree[path].data, path)) if path in self.tree else ""
+        if path not in self._contents:
+            data = self.tree.get(path, File(b"")).data
+            self._contents[path] = unix_lines(decode(data, path))
+        return self._contents[path]
 
     def _add(self, point: Point) -> None:
         if other := self.points.get(point.id):
@@ -93,16 +123,21 @@ class Surface:
             )
         if point.path in self.rules.protected:
             point = replace(point, locked="its file holds a predicate, judge, model or proposer")
-        elif point.id in self.rules.forbidden or point.path in self.rules.forbidden:
+        elif self._forbidden.fullmatch(point.id) or self._forbidden.fullmatch(point.path):
             point = replace(point, locked="the brief forbids it")
         self.points[point.id] = point
+        self._in_file[point.path].append(point)
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix.lower()
 
 
 def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """Globs as `Path.glob` reads them; a folder stands for everything in it."""
     wild = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     options = ["(?!)"]
-    for pattern in patterns:
+    for pattern in (pattern.rstrip("/") for pattern in patterns):
         pieces = re.split(r"(\*\*/|\*\*|\*|\?|\[[\w-]+\])", pattern)
         pieces[::2] = map(re.escape, pieces[::2])
         pieces[1::2] = [wild.get(piece, piece) for piece in pieces[1::2]]
@@ -115,14 +150,20 @@ def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
         return InvalidInput(f"{path}:{text.count(chr(10), 0, marker.start()) + 1}: {problem}")
 
     markers = list(MARKER.finditer(text))
-    literals = []
-    if markers and path.endswith(".py"):
+    literals, quoted = [], []
+    if path.endswith(".py") and "zicato:mutable" in text:
         try:
             literals = find_literals(text)
         except SyntaxError as error:
             raise InvalidInput(f"{path}:{error.lineno}: not valid Python: {error.msg}") from None
-        # A marker that is only quoted in a string marks nothing.
-        markers = [m for m in markers if not any(s.start < m.start() < s.end for s in literals)]
+        quoted = [(literal.start, literal.end) for literal in literals]
+        for stray in _TRAILING_MARKER.finditer(text):
+            if not any(start < stray.start(1) < end for start, end in quoted):
+                raise fault(stray, "put this marker on a line of its own, above what it marks")
+    elif markers and _suffix(path) in (".md", ".mdx", ".markdown"):
+        quoted = [block.span() for block in _FENCED.finditer(text)]
+    # A marker that is only quoted, in a string or a code block, marks nothing.
+    markers = [m for m in markers if not any(start < m.start() < end for start, end in quoted)]
     if whole and not markers:
         yield Point(path, "file", path, text, 0, len(text))
     for index, marker in enumerate(markers):
@@ -149,15 +190,15 @@ def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
             start, end = marker.end(), following.start()
             yield Point(named[2], "code", path, text[start:end], start, end)
         else:
-            found = next((s for s in literals if s.start >= marker.end()), None)
+            found = next((s for s in literals if s.start >= marker.end() and not s.is_key), None)
             if not found or (following and following.start() < found.end):
                 raise fault(marker, "no Python string follows; elsewhere use zicato:mutable:code")
             yield Point(named[2], "literal", path, found.text, found.start, found.end, found.fields)
 
 
-def _write(point: Point, text: str) -> str:
+def _write(point: Point, text: str, original: str) -> str:
     if point.sort == "literal":
-        return write_literal(text, point.fields)
+        return write_literal(text, point.fields, original)
     needs_newline = point.sort in ("code", "examples") and text and not text.endswith("\n")
     return text + "\n" if needs_newline else text
 

@@ -1,21 +1,34 @@
 """Splitting a proposal into the smallest edits that make sense on their own."""
 
-import difflib
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from zicato.surface.edits import Edit, Replacement, replacements
+from zicato.surface.edits import Edit, Replacement, Units, replacements, space_of, units
+from zicato.surface.literals import double_braces
 from zicato.surface.points import Point, Surface
+
+MAX_CHANGES = 300  # units; with more, a point has been rewritten as a whole
+WRAPPED = 50  # characters; a shorter line was ended on purpose
 
 _WORD = re.compile(r"\w+")
 _NAME = re.compile(r"`([^`\n]+)`|\b(\w+_\w+|[a-z]+[A-Z]\w*)\b")
-_WHOLE_LINE = re.compile(r"\n+(?:[-*•] +\S.*|[^\s#>|`<{\d].*[.!?。][\"')]?) *(?:\n|$)")
+_BULLET = re.compile(r"\s*[-*+•] +\S")
+_NUMBERED = re.compile(r"\s*(?:step )?(\d+)[.):] ", re.I)
+_HEADING = re.compile(r"\s*#+ ")
+_ENDED = re.compile(r"[.!?\u3002\uff01\uff1f][\"')*`]*\s*\Z")
+_MARKUP = re.compile(r"\s*(?:[#>|<{}\[\]\"]|```|~~~|---|(?:q|a|user|assistant|\w*put):)", re.I)
+_KEY = re.compile(r"\s*(?:- )?[a-z_]\w*(?::| =)(?: |$)")
+_NESTING = re.compile(r"[()\[\]{}]|```|</?[A-Za-z][\w-]*")
 _LEANS_BACK = re.compile(
     r"[\s*•-]*(otherwise|then|this|that|these|it|if so|if not|in that case|for example|e\.g|"
     r"instead|however|but|next|finally|after that)\b",
     re.I,
 )
+
+Group = list[Replacement]
 
 
 def split_proposal(
@@ -27,84 +40,234 @@ def split_proposal(
     passes: Callable[[Edit], bool] = lambda edit: True,
 ) -> list[Edit]:
     """`known` holds names that are not the proposal's own, and `settled` edits that are not."""
-    groups: list[list[Replacement]] = []
-    examples: list[list[Replacement]] = []
+
+    def unsettled(groups: Sequence[Group]) -> list[Group]:
+        return [group for group in groups if Edit(tuple(group)).id not in settled]
+
+    groups: list[Group] = []
+    examples: list[Group] = []
     for id, text in texts.items():
         point = surface.points[id]
-        hunks = [
-            piece
-            for hunk in replacements(id, point.text, text, point.is_prose)
-            for piece in _pieces(hunk, point)
-            if "".join(piece.old).strip() or "".join(piece.new).strip()
-        ]
+        hunks = replacements(id, point.text, _tidied(point, text), point.is_prose)
         if point.sort == "examples":
-            examples += [[hunk] for hunk in hunks]
-        elif point.is_prose:
-            groups += [[h] for h in hunks if "".join(h.old).split() != "".join(h.new).split()]
-        elif hunks:
-            groups.append(hunks)  # lines of code depend on each other in ways that no check sees
-    old_text = "\n".join(point.text for point in surface.points.values())
-    groups = [group for group in groups if Edit(tuple(group)).id not in settled]
-    groups = _joined(groups, set(_WORD.findall(old_text)), known)
-    edits = [edit for group in groups + examples if (edit := Edit(tuple(group))).id not in settled]
-    failing = [edit for edit in edits if not passes(edit)]
-    for members in (failing, edits) if failing else ():
-        together = Edit(tuple(r for edit in members for r in edit.replacements))
-        if len(members) > 1 and passes(together):
-            return [*(edit for edit in edits if edit not in members), together]
-    return edits
+            examples += [[line] for hunk in hunks for line in _example_lines(hunk)]
+        elif point.is_code or sum(len(hunk.new) + 1 for hunk in hunks) > MAX_CHANGES:
+            groups += [hunks] if hunks else []  # code hangs together in ways that no check sees
+        else:
+            pieces = unsettled([[piece] for hunk in hunks for piece in _lines_apart(hunk)])
+            groups += _passages([piece for (piece,) in pieces], point)
+    groups = _joined(unsettled(groups), surface, known)
+    edits = [Edit(tuple(group)) for group in unsettled(groups + examples)]
+    return _passing_together(edits, passes)
 
 
-def _pieces(hunk: Replacement, point: Point) -> Iterator[Replacement]:
-    """Separate the lines that a hunk adds from each other, and from the lines that it changes."""
-    if not point.is_prose and point.sort != "examples":
-        yield hunk
-        return
-    added, size = hunk.new, len(hunk.old)
-    if size:
-        kept, added = hunk.new[:size], hunk.new[size:]
-        alike = difflib.SequenceMatcher(None, "".join(hunk.old).split(), "".join(kept).split())
-        if not added or alike.ratio() < 0.6 or not _lines_apart(added, point):
-            yield hunk
-            return
-        yield replace(hunk, new=kept)
-        hunk = replace(hunk, old=(), before=hunk.old[-1], index=hunk.index + size)
-    for line in _lines_apart(added, point) or [added]:
-        yield replace(hunk, new=line)
+def _tidied(point: Point, text: str) -> str:
+    """Undo what a model does to a text without meaning to."""
+    old = point.text
+    if point.fields is not None:
+        text = double_braces(text, point.fields)
+    ending = old[len(old.rstrip()) :]
+    if old.strip() and text.strip() and (ending or text.endswith("\n")):
+        text = text.rstrip() + ending
+    if point.sort == "literal" and (old.startswith("\n") or re.search(r"\n +\Z", old)):
+        # One line left of the margin would keep `dedent` from working on all the others.
+        margin = min(re.findall(r"\n( *)\S", old), default="")
+        text = re.sub(rf"\n(?!{margin})(?= *\S)", "\n" + margin, text)
+    return text
 
 
-def _lines_apart(added: tuple[str, ...], point: Point) -> list[tuple[str, ...]]:
-    """The added lines one by one if each stands alone, else nothing."""
-    lines: list[tuple[str, ...]] = []
+def _example_lines(hunk: Replacement) -> list[Replacement]:
+    if "".join(hunk.old).strip():
+        return [hunk]
+    after = "".join(hunk.old) or hunk.after
+    return [replace(hunk, old=(), new=(unit,), after=after) for unit in hunk.new if unit.strip()]
+
+
+def _lines_apart(hunk: Replacement) -> list[Replacement]:
+    """An insertion's lines one by one, for as long as they stand alone; then the rest together."""
+    if hunk.old or hunk.leads:
+        return _leading_lines(hunk) if hunk.leads else [hunk]
+    lines = _lines(hunk.new)
+    alone = list(itertools.takewhile(_stands_alone, lines))
+    rest = hunk.new[sum(map(len, alone)) :]
+    if alone and rest and not _HEADING.match(rest[0]) and rest[0].count("\n") < 2:
+        rest = alone.pop() + rest
+    return [replace(hunk, new=line) for line in [*alone, rest] if line]
+
+
+def _leading_lines(hunk: Replacement) -> list[Replacement]:
+    lines = _lines(hunk.new)
+    if all(_stands_alone(line) and space_of(line[0]) == space_of(hunk.new[0]) for line in lines):
+        return [replace(hunk, new=line) for line in lines]
+    return [hunk]
+
+
+def _lines(added: Units) -> list[Units]:
+    """Each with what continues it: wrapped text, indented detail, a sentence that refers to it."""
+    lines: list[Units] = []
     for unit in added:
-        if not lines or ("\n" in unit and unit.strip() and not _LEANS_BACK.match(unit)):
-            lines.append(())
-        lines[-1] += (unit,)
-    alone = all(_WHOLE_LINE.match("".join(line)) for line in lines)
-    return lines if alone or point.sort == "examples" else []
+        if lines and (
+            _continues(lines[-1][-1], unit)
+            or _LEANS_BACK.match(unit)
+            or _indent(unit) > _indent(lines[-1][0])
+        ):
+            lines[-1] += (unit,)
+        else:
+            lines.append((unit,))
+    return lines
 
 
-def _joined(
-    groups: list[list[Replacement]], old_words: set[str], known: str
-) -> list[list[Replacement]]:
-    merged: list[tuple[set[object], list[Replacement]]] = []
-    for group in groups:
-        ties = {tie for hunk in group for tie in _ties(hunk, old_words, known)}
-        for other in [other for other in merged if other[0] & ties]:
-            merged.remove(other)
-            ties, group = ties | other[0], other[1] + group
-        merged.append((ties, group))
-    return [group for _, group in merged]
+def _stands_alone(line: Units) -> bool:
+    text = "".join(line)
+    structured = any(_MARKUP.match(unit) or _NUMBERED.match(unit) for unit in line if "\n" in unit)
+    if structured or _KEY.match(text) or _opened(text) or text.rstrip().endswith((":", ",")):
+        return False
+    return bool(_BULLET.match(text) or _ENDED.search(text)) or len(text.split()) > 2
 
 
-def _ties(hunk: Replacement, old_words: set[str], known: str) -> Iterator[object]:
-    """What binds hunks together: a new name, one word swapped for a new one, or moved text."""
-    old, new = "".join(hunk.old), "".join(hunk.new)
-    for quoted, bare in _NAME.findall(new):
-        if (name := quoted or bare) not in old_words and name not in known:
-            yield name
-    gone = set(_WORD.findall(old)) - set(_WORD.findall(new))
-    fresh = set(_WORD.findall(new)) - old_words
-    if len(gone) * len(fresh) <= 400:
-        yield from ((before, after) for before in gone for after in fresh)
-    yield from (("text", unit.strip()) for unit in hunk.old + hunk.new if len(unit.split()) > 2)
+def _continues(previous: str, unit: str) -> bool:
+    """Whether a unit is on the line of the one before it, or wraps that line."""
+    newlines = space_of(unit).count("\n")
+    if newlines != 1 or not unit.strip():
+        return not newlines
+    if _ENDED.search(previous) or _HEADING.match(previous) or previous.rstrip().endswith(">"):
+        return False
+    if any(start.match(unit) for start in (_BULLET, _NUMBERED, _MARKUP, _KEY)):
+        return False
+    return unit.lstrip()[0].islower() or len(previous) > WRAPPED or "\n" not in previous
+
+
+def _indent(unit: str) -> int:
+    return len(space_of(unit).rpartition("\n")[2]) if "\n" in unit else 0
+
+
+def _passages(hunks: Sequence[Replacement], point: Point) -> list[Group]:
+    """Join the changes to one paragraph or one structure, and leave out those of spacing alone."""
+    parts = units(point.text, point.is_prose)
+    groups: list[Group] = []
+    for hunk in hunks:
+        if groups and _one_passage(groups[-1][-1], hunk, parts):
+            groups[-1].append(hunk)
+        else:
+            groups.append([hunk])
+    if not point.is_prose:
+        return groups
+    return [group for group in groups if _words(group, "old") != _words(group, "new")]
+
+
+def _one_passage(first: Replacement, second: Replacement, parts: Units) -> bool:
+    between = parts[first.span[1] : second.index]
+    touching = not between
+    if touching and not first.old and not second.old:
+        return False  # lines of one insertion, already found to stand apart
+    if touching and not first.prose:
+        return True
+    if touching and _words([second], "old") == _words([second], "new"):
+        # What follows a deleted line takes over its space; a sentence may be pushed down a line.
+        return bool(first.old) or "\n" not in "".join(second.old)
+    if touching and any(r.new and not r.old and not _stands_alone(r.new) for r in (first, second)):
+        return not _HEADING.match("".join(second.new))
+    if touching and not first.old and _indent("".join(second.new)) > _indent(first.new[0]):
+        return True
+    for one, other in ((first.old, second.old), (first.new, second.new)):
+        chain = [*one[-1:], *between, *other[:1]]
+        if len(chain) > 1 and all(itertools.starmap(_continues, itertools.pairwise(chain))):
+            return (touching or not second.leads) and bool((one and other) or between)
+    return False
+
+
+def _words(group: Group, side: str) -> list[str]:
+    return "".join(unit for hunk in group for unit in getattr(hunk, side)).split()
+
+
+def _opened(text: str) -> dict[str, int]:
+    """The brackets, tags and fences that a text opens and does not close, or the reverse."""
+    depths: Counter[str] = Counter()
+    for token in _NESTING.findall(text):
+        name = {")": "(", "]": "[", "}": "{"}.get(token, token.replace("/", ""))
+        depths[name] += 1 if name == token else -1
+    depths["```"] %= 2
+    return {name: depth for name, depth in depths.items() if depth}
+
+
+def _joined(groups: Sequence[Group], surface: Surface, known: str) -> list[Group]:
+    old_words = set(_WORD.findall("\n".join(point.text for point in surface.points.values())))
+    changes = [_Change(group, old_words) for group in groups]
+    coined = {name for change in changes for name in change.coined(known)}
+    merged: list[list[int]] = []
+    for number, change in enumerate(changes):
+        tied = [kin for kin in merged if any(change.needs(changes[n], coined) for n in kin)]
+        merged = [kin for kin in merged if kin not in tied]
+        merged.append([*sorted(itertools.chain(*tied)), number])
+    return [[hunk for n in kin for hunk in groups[n]] for kin in sorted(merged)]
+
+
+class _Change:
+    """A group of hunks, by the words that it takes away and brings."""
+
+    def __init__(self, group: Group, old_words: set[str]) -> None:
+        self.group, self.point = group, group[0].point
+        self.old, self.new = (" ".join(_words(group, side)) for side in ("old", "new"))
+        before, after = set(_WORD.findall(self.old)), set(_WORD.findall(self.new))
+        self.gone, self.come = before - after, after - before
+        self.fresh = after - old_words
+        self.names = {quoted or bare for quoted, bare in _NAME.findall(self.new)} - old_words
+        self.swaps = {swap for hunk in group for swap in _swaps(hunk)}
+        self.renames = {new for _, new in self.swaps if new in self.fresh and len(self.gone) == 1}
+        self.moved = {u.strip() for r in group for u in r.old + r.new if len(u.split()) > 1}
+        self.unbalanced = _opened(self.old) != _opened(self.new)
+        self.renumbers = any(_numbers(r.old) != _numbers(r.new) for r in group)
+
+    def coined(self, known: str) -> set[str]:
+        """Names that it brings in. One from the evidence counts where it replaces another."""
+        if not self.group[0].prose:
+            keys = re.findall(r"""(\w+)["']?\s*[:=(]""", self.new)
+            return self.names | self.renames | self.fresh.intersection(keys)
+        return self.renames | {name for name in self.names if name not in known}
+
+    def needs(self, other: "_Change", coined: set[str]) -> bool:
+        shared = (self.names | self.fresh) & (other.names | other.fresh)
+        if shared & coined or self.swaps & other.swaps or self.moved & other.moved:
+            return True
+        if self.point == other.point and (
+            (self.unbalanced and other.unbalanced) or (self.renumbers and other.renumbers)
+        ):
+            return True
+        return self._takes_from(other) or other._takes_from(self)
+
+    def _takes_from(self, other: "_Change") -> bool:
+        """Whether most of what it brings is what the other takes away: a passage has moved."""
+        taken = len(self.come & other.gone)
+        share = 0.6 if self.old or other.new else 0.8  # whole lines may merely share a pattern
+        return taken > 2 and taken >= share * len(self.come)
+
+
+def _swaps(hunk: Replacement) -> Iterator[tuple[str, str]]:
+    """Pairs of words of which the second may have taken the first one's place."""
+    before, after = (set(_WORD.findall("".join(side))) for side in (hunk.old, hunk.new))
+    gone, come = before - after, after - before
+    if len(gone) * len(come) <= 400:
+        yield from itertools.product(gone, come)
+
+
+def _numbers(part: Units) -> list[str]:
+    return [found[1] for unit in part if (found := _NUMBERED.match(unit))]
+
+
+def _passing_together(edits: list[Edit], passes: Callable[[Edit], bool]) -> list[Edit]:
+    """Join the edits that fail the checks apart with as few others as they need."""
+
+    def whole(members: Sequence[Edit]) -> Edit:
+        return Edit(tuple(r for edit in edits if edit in members for r in edit.replacements))
+
+    failing = [edit for edit in edits if not passes(edit)]
+    if not failing or len(edits) == 1:
+        return edits
+    for members in (failing, edits):
+        if len(members) > 1 and passes(whole(members)):
+            for spare in [edit for edit in members if edit not in failing]:
+                if passes(whole(fewer := [edit for edit in members if edit != spare])):
+                    members = fewer
+            apart = [edit for edit in edits if edit not in members[1:]]
+            return [whole(members) if edit == members[0] else edit for edit in apart]
+    return edits

@@ -1,5 +1,6 @@
 """Telling when the contract has drifted, and opening the next epoch with what still holds."""
 
+import itertools
 import re
 import shutil
 from datetime import UTC, datetime
@@ -9,9 +10,10 @@ import orjson
 from zicato.contract.project import PARTS, Project
 from zicato.errors import InvalidInput
 from zicato.files import write_atomic
-from zicato.surface.snapshot import Tree, same_tree
+from zicato.surface.points import Surface
+from zicato.surface.snapshot import Tree, same_file
 from zicato.workspace.journal import Journal
-from zicato.workspace.merging import merged_with_live
+from zicato.workspace.merging import merged_with_live, surface_at
 from zicato.workspace.records import EpochInfo, EpochOpened, Generation, Refusal
 from zicato.workspace.store import Epoch, Workspace
 
@@ -21,14 +23,27 @@ _EMPTY = {"brief.md": b"", "scoring.json": b"{}\n"}
 def drifted(epoch: Epoch, project: Project) -> list[str]:
     """The parts of the contract in which the live files differ from the epoch."""
     changed = {part for part in PARTS if project.hashes[part] != epoch.info.hashes[part]}
-    commits = [epoch.info.source, *(g.commit for g in reversed(epoch.outline.generations.values()))]
-    rules, frozen = project.rules, epoch.info.rules
-    if (set(rules.mutable), set(rules.examples)) != (
-        set(frozen.mutable),
-        set(frozen.examples),
-    ) or not any(same_tree(epoch.generations.tree(c), project.source) for c in commits):
+    if not _is_known_source(epoch, project.surface):
         changed.add("harness")
     return [part for part in PARTS if part in changed]
+
+
+def _is_known_source(epoch: Epoch, live: Surface) -> bool:
+    """Whether the files are as the epoch found them, or as one of its generations has them."""
+    source = surface_at(epoch, epoch.info.source)
+    paths = {point.path for point in source.points.values()}
+    fixed = (source.tree.keys() | live.tree.keys()) - paths
+    if source.points.keys() != live.points.keys() or not all(
+        same_file(source.tree.get(path), live.tree.get(path)) for path in fixed
+    ):
+        return False
+    later = (
+        surface_at(epoch, g.commit, paths) for g in reversed(epoch.outline.generations.values())
+    )
+    return any(
+        all(known.meaning(path) == live.meaning(path) for path in paths)
+        for known in itertools.chain([source], later)
+    )
 
 
 def check_name(name: str, workspace: Workspace) -> None:
@@ -82,22 +97,23 @@ def _dated(name: str) -> str:
 
 def _carry(previous: Epoch, project: Project) -> tuple[Tree, EpochOpened]:
     history, live = previous.outline, project.surface
-    texts, conflicts = merged_with_live(previous, history.generations[history.champion], live)
+    merged = merged_with_live(previous, history.generations[history.champion], live)
+    texts = live.texts | merged.texts
     promoted = {edit.id: edit for edit in history.champion_edits()}
     carried = [
         record
         for record in promoted.values()
-        if record.edit.is_in(live.texts | texts) and not record.edit.is_in(live.texts)
+        if record.edit.is_in(texts) and not record.edit.is_in(live.texts)
     ]
     inherited = [
         record.model_copy(update={"prior": history.effects.get(id, record.prior)})
         for id, record in history.edits.items()
         if id not in promoted
     ]
-    return live.files(texts), EpochOpened(
+    return live.files(merged.texts), EpochOpened(
         rolled=tuple(drifted(previous, project)),
         carried=tuple(carried),
-        conflicts=tuple(Refusal(diff=diff, why=why) for diff, why in conflicts),
+        conflicts=tuple(Refusal(diff=diff, why=why) for diff, why in merged.conflicts),
         inherited=tuple(inherited),
         banned=tuple(sorted(history.banned)),
     )

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,10 +37,11 @@ class Generations:
             self._git("fast-import", "--quiet", "--force", feed=b"".join(stream)).decode().strip()
         )
 
-    def tree(self, commit: str) -> Tree:
-        rows = [
-            row.split(b"\t", 1) for row in self._git("ls-tree", "-rz", commit).split(b"\0")[:-1]
-        ]
+    def tree(self, commit: str, paths: Collection[str] | None = None) -> Tree:
+        """All of a commit's files, or those of `paths` that it has."""
+        listing = self._git("ls-tree", "-rz", commit).split(b"\0")[:-1]
+        rows = [row.split(b"\t", 1) for row in listing]
+        rows = [row for row in rows if paths is None or os.fsdecode(row[1]) in paths]
         wanted = b"".join(about.split()[2] + b"\n" for about, _ in rows)
         blobs, position, tree = self._git("cat-file", "--batch", "--buffer", feed=wanted), 0, {}
         for about, path in rows:
@@ -51,8 +53,9 @@ class Generations:
 
     def _prepare(self) -> None:
         # Writers hold the workspace's lock, so any lock of git's was left by a killed process.
-        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
-            stale.unlink()
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/pack/*.keep"):
+            for stale in self.path.glob(pattern):
+                stale.unlink()
         # Laid out by hand, since a copy of the workspace may have lost the empty folders.
         for folder in ("objects/pack", "refs/heads"):
             (self.path / folder).mkdir(parents=True, exist_ok=True)
@@ -69,18 +72,19 @@ class Generations:
     def _git(self, *arguments: str, feed: bytes = b"") -> bytes:
         from git import CommandError
 
-        # A git hook or CI job that calls zicato may have pointed git at another repository.
-        own = {"GIT_OBJECT_DIRECTORY": str(self.path / "objects"), "GIT_CONFIG_GLOBAL": os.devnull}
+        # A git hook or CI job that calls zicato has git's variables set for another repository.
+        unset = [word for name in os.environ if name.startswith("GIT_") for word in ("-u", name)]
+        unconfigured = [f"GIT_CONFIG_GLOBAL={os.devnull}", "GIT_CONFIG_NOSYSTEM=1"]
+        command = ["env", *unset, *unconfigured, "git", f"--git-dir={self.path}", *arguments]
         with tempfile.TemporaryFile() as source:
             source.write(feed)
             source.seek(0)
             try:
                 output = self._command.execute(
-                    ["git", f"--git-dir={self.path}", *arguments],
+                    command,
                     istream=source,
                     stdout_as_string=False,
                     strip_newline_in_stdout=False,
-                    env=own,
                 )
             except CommandError as error:
                 raise ZicatoError(f"git failed in {self.path}:{error.stderr}") from None

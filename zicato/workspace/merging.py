@@ -1,44 +1,58 @@
 """Bringing a generation's changes to the user's files, which may have moved on since."""
 
-from dataclasses import replace
+import difflib
+from collections.abc import Collection, Sequence
 
-from zicato.surface.checks import problem
-from zicato.surface.edits import Edit, merge, replacements
-from zicato.surface.points import Surface
-from zicato.workspace.records import Applied, Generation
+from zicato.surface.edits import units
+from zicato.surface.merge import Merged, merge
+from zicato.surface.points import Point, Surface
+from zicato.workspace.records import Applied, EpochOpened, Generation
 from zicato.workspace.store import Epoch
 
 
-def merged_with_live(
-    epoch: Epoch, generation: Generation, live: Surface
-) -> tuple[dict[str, str], list[tuple[str, str]]]:
-    """New texts for live points, and each change that could not be made, as (diff, why)."""
+def surface_at(epoch: Epoch, commit: str, paths: Collection[str] | None = None) -> Surface:
+    """Naming the files that hold points saves reading a large tree again."""
+    return Surface(epoch.generations.tree(commit, paths), epoch.info.rules)
 
-    def at(commit: str) -> Surface:
-        return Surface(epoch.generations.tree(commit), epoch.info.rules)
 
-    source, target = at(epoch.info.source), at(generation.commit)
-    applied = epoch.outline.all(Applied)
-    base = at(applied[-1].commit) if applied else source
-    known = [source, *(at(other.commit) for other in epoch.outline.generations.values())]
-    texts: dict[str, str] = {}
-    conflicts: list[tuple[str, str]] = []
-    for id, point in target.points.items():
-        ours = live.points[id].text if id in live.points else None
-        start = base.points[id].text if id in base.points else point.text
-        if ours is not None and any(id in k.points and k.points[id].text == ours for k in known):
-            start = ours  # it holds nothing of the user's own
-        if point.text in (start, ours):
-            continue
-        lost = replacements(id, start, point.text, point.is_prose)
-        why = f"{id} is no longer open to edits"
-        if ours is not None and id in live.texts:
-            text, beaten = merge(start, ours, point.text, point.is_prose)
-            fault = start != ours and problem(live, {id: text}, {id: text})
-            why = (
-                f"with your change, this {fault}" if fault else f"you changed the same part of {id}"
-            )
-            if not fault:
-                texts[id], lost = text, beaten
-        conflicts += [(Edit((replace(r, point=id),)).diff(), why) for r in lost]
-    return texts, conflicts
+def texts_of(surface: Surface) -> dict[str, str]:
+    return {id: point.text for id, point in surface.points.items()}
+
+
+def merged_with_live(epoch: Epoch, generation: Generation, live: Surface) -> Merged:
+    history, source = epoch.outline, surface_at(epoch, epoch.info.source)
+    paths = {point.path for point in source.points.values()}
+    commits = {other.commit for other in history.generations.values()}
+    known = {commit: texts_of(surface_at(epoch, commit, paths)) for commit in commits}
+    taken = [texts_of(source), *(known[applied.commit] for applied in history.all(Applied))]
+    base = dict(taken[-1])
+    for id, point in live.points.items():
+        if any(texts.get(id) == point.text for texts in (taken[0], *known.values())):
+            base[id] = point.text  # it holds nothing of the user's own
+        elif id in base:
+            base[id] = _worked_from(point, [texts[id] for texts in taken])
+    carried = [record for opened in history.all(EpochOpened) for record in opened.carried]
+    records = [*carried, *(history.edits[id] for id in history.lineage(generation.name))]
+    return merge(base, known[generation.commit], live, [record.edit for record in records])
+
+
+def _worked_from(point: Point, versions: Sequence[str]) -> str:
+    """The latest version of which the user's text shows a trace.
+
+    An `apply` may never have reached these files, as when its pull request is still open.
+    """
+    ours, *earlier = (
+        {unit.strip() for unit in units(text, point.is_prose)} for text in (point.text, *versions)
+    )
+    for number in range(len(versions) - 1, 0, -1):
+        before, after = earlier[number - 1], earlier[number]
+        added, removed = after - before, before - after
+        if added & ours or (removed and not added and not removed & ours):
+            return versions[number]
+        own = ours - before
+        reworded = {near for unit in added for near in difflib.get_close_matches(unit, own, 1, 0.7)}
+        if any(
+            difflib.get_close_matches(unit, before | added, 1, 0)[0] in added for unit in reworded
+        ):
+            return versions[number]
+    return versions[0]

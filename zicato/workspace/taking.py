@@ -1,14 +1,15 @@
-"""Taking a result: `diff`, `apply`, `export` and `rollback`."""
+"""Taking a result: `diff`, `apply` and `export`."""
 
 import difflib
+import os
 from pathlib import Path
 
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput, ZicatoError
-from zicato.files import write_atomic
+from zicato.files import write_together
 from zicato.surface.snapshot import File, Tree
 from zicato.workspace.merging import merged_with_live
-from zicato.workspace.records import Applied, GateClosed, RolledBack
+from zicato.workspace.records import Applied
 from zicato.workspace.store import Workspace
 
 
@@ -19,7 +20,8 @@ def tree_diff(old: Tree, new: Tree) -> str:
         before = old.get(path, File(b""))
         if before.data != file.data:
             sides = [side.data.splitlines(keepends=True) for side in (before, file)]
-            names = [f"a/{path}".encode() if path in old else b"/dev/null", f"b/{path}".encode()]
+            name = os.fsencode(path) + b"\t" * (" " in path)  # as git ends a name with spaces
+            names = [b"a/" + name if path in old else b"/dev/null", b"b/" + name]
             lines += difflib.diff_bytes(
                 difflib.unified_diff, sides[0], sides[1], names[0], names[1]
             )
@@ -33,8 +35,8 @@ def pending(
 ) -> tuple[Tree, list[tuple[str, str]]]:
     """The files that `apply` would write, and the conflicts that would stop it."""
     epoch, generation = workspace.generation(name)
-    texts, conflicts = merged_with_live(epoch, generation, project.surface)
-    return project.surface.files(texts), conflicts
+    merged = merged_with_live(epoch, generation, project.surface)
+    return project.surface.files(merged.texts), merged.conflicts
 
 
 def apply(workspace: Workspace, project: Project, name: str | None = None) -> list[str]:
@@ -54,8 +56,10 @@ def apply(workspace: Workspace, project: Project, name: str | None = None) -> li
                 raise InvalidInput(
                     f"{path}: a symlink leads out of the project; nothing was applied"
                 )
-        for path, file in files.items():
-            write_atomic(targets[path], file.data)
+            read = project.source[path].data if path in project.source else None
+            if read != (target.read_bytes() if target.exists() else None):
+                raise ZicatoError(f"{path} changed just now; nothing was applied, so try again")
+        write_together({targets[path]: file.data for path, file in files.items()})
         epoch, generation = workspace.generation(name)
         epoch.record(Applied(generation=generation.name, commit=generation.commit))
     return list(files)
@@ -72,22 +76,3 @@ def export(workspace: Workspace, folder: Path, name: str | None = None) -> list[
         if file.executable:
             (folder / path).chmod(0o755)
     return list(tree)
-
-
-def rollback(workspace: Workspace, name: str | None = None) -> RolledBack:
-    """Make an earlier champion the champion again: by default, the one before this."""
-    with workspace.lock("rollback"):
-        epoch, generation = workspace.generation(name)
-        history = epoch.outline
-        if epoch.id != workspace.epoch().id:
-            raise InvalidInput(f"{epoch.id} is over; use `zicato apply {name}` to take its files")
-        target = generation.name if name else generation.parent
-        if target is None or target == history.champion:
-            raise InvalidInput(f"{history.champion} is the champion, with nothing to roll back")
-        promoted = [g.challenger for g in history.all(GateClosed) if g.decision == "promoted"]
-        if target not in ("v0", *promoted):
-            raise InvalidInput(f"{target} was never the champion; choose v0 or a promoted one")
-        undone = set(history.lineage(history.champion)) - set(history.lineage(target))
-        record = RolledBack(to=target, banned=tuple(sorted(undone)))
-        epoch.record(record)
-    return record

@@ -1,14 +1,18 @@
 """Reading what users write, and writing without ever leaving half a file."""
 
+import contextlib
 import json
 import os
+import re
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from zicato.errors import InvalidInput
 
 MAX_FILE_BYTES = 256 * 2**20
+MAX_SMALL_FILE_BYTES = 2**20  # settings, scoring, the brief and .env
 MAX_NESTING = 64
 
 
@@ -16,17 +20,20 @@ def decode(data: bytes, name: object) -> str:
     """UTF-8 text with its line ends as saved."""
     try:
         text = data.decode("utf-8-sig")
-        if "\0" not in text:
-            return text
-    except UnicodeDecodeError:
-        pass
-    raise InvalidInput(f"{name}: not UTF-8 text (UTF-16 or a Windows code page?); save it as UTF-8")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = "not UTF-8 text (UTF-16 or a Windows code page?)"
+        raise InvalidInput(f"{name}:{line}: {cause}; save it as UTF-8") from None
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise InvalidInput(f"{name}:{line}: holds a NUL character (UTF-16?); save it as UTF-8 text")
+    return text
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InvalidInput(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MB for a file")
+        if path.stat().st_size > limit:
+            raise InvalidInput(f"{path}: over the limit of {limit >> 20} MB for this file")
         return path.read_bytes()
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from error
@@ -36,8 +43,8 @@ def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path) -> str:
-    return unix_lines(decode(read_bytes(path), path.name))
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    return unix_lines(decode(read_bytes(path, limit), path.name))
 
 
 def parse_json(text: str) -> Any:
@@ -49,6 +56,14 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         pass
     raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def json_value_end(text: str, start: int = 0) -> int | None:
+    """Where the JSON value at this place ends, if there is one."""
+    try:
+        return json.JSONDecoder().raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        return None
 
 
 def parse_json_file(text: str, name: str) -> Any:
@@ -82,10 +97,12 @@ def json_fault(error: json.JSONDecodeError) -> str:
         fix = "; JSON has no comments, so remove it"
     elif rest.startswith(("'", "\u201c", "\u201d", "\u2018")):
         fix = '; use straight double quotes (")'
-    elif (before + rest[:2]).rstrip().endswith(",") or (before[-1:] == "," and rest[0] in "]}"):
+    elif re.match(r",\s*(?:[\]}]|\Z)", "," + rest if before.endswith(",") else rest):
         fix = "; remove the last comma"
     elif rest.startswith(("True", "False", "None")):
         fix = "; write true, false or null"
+    elif rest.startswith("```"):
+        fix = "; remove the Markdown fence"
     elif "escape" in error.msg:
         fix = "; write a backslash as two"
     return f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}{fix}"
@@ -93,15 +110,24 @@ def json_fault(error: json.JSONDecodeError) -> str:
 
 def write_atomic(path: Path, data: bytes) -> None:
     """Replace a file whole, keeping its mode."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    write_together({path: data})
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Replace no file until all are written, so that a full disk changes none."""
+    staged = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in files}
     try:
-        temporary.write_bytes(data)
-        if path.exists():
-            temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-        temporary.replace(path)
+        for path, temporary in staged.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary.write_bytes(files[path])
+            if path.exists():
+                temporary.chmod(stat.S_IMODE(path.stat().st_mode))
+        for path, temporary in staged.items():
+            temporary.replace(path)
     except BaseException:
-        temporary.unlink(missing_ok=True)
+        for temporary in staged.values():
+            with contextlib.suppress(OSError):
+                temporary.unlink()
         raise
 
 

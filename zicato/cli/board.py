@@ -1,5 +1,9 @@
 """`board list`, `add`, `remove` and `import`. They work on the live board."""
 
+import contextlib
+import os
+import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +17,7 @@ from zicato.cli.common import (
     say,
     workspace_option,
 )
+from zicato.errors import InvalidInput
 from zicato.text import count, one_line
 
 if TYPE_CHECKING:
@@ -72,15 +77,22 @@ def list_entries(workspace: Path, as_json: bool) -> None:
 @workspace_option
 @json_option
 def add(file: Path, workspace: Path, as_json: bool) -> None:
-    """Add the entry in a JSON file, once it and its imports prove valid."""
+    """Add the entry or entries in a JSON file, once they and their imports prove valid."""
     from zicato.contract.board import add_entries
     from zicato.contract.project import project_environment
-    from zicato.files import read_json
+    from zicato.contract.tables import json_records
+    from zicato.files import read_text
 
+    if str(file).lstrip().startswith("{") and not os.path.exists(file):
+        raise InvalidInput("board add takes the path of a JSON file, not the JSON itself")
     store = open_workspace(workspace)
-    with project_environment(store.root):
-        (entry,) = add_entries(store.root / "board.jsonl", [(file.name, read_json(file))])
-    _tell(store, "added", entry.id, as_json)
+    uncommented = re.sub(r"(?m)^[ \t]*//.*", "", read_text(file))
+    if not (records := json_records(uncommented, file.name)):
+        raise InvalidInput(f"{file.name}: holds no entry")
+    # What the imported code prints is no part of the result.
+    with project_environment(store.root), contextlib.redirect_stdout(sys.stderr):
+        entries = add_entries(store.root / "board.jsonl", records)
+    _tell(store, "added", [entry.id for entry in entries], as_json)
 
 
 @board.command(epilog="Example: zicato board remove refund_01")
@@ -93,7 +105,7 @@ def remove(id: str, workspace: Path, as_json: bool) -> None:
 
     store = open_workspace(workspace)
     remove_entry(store.root / "board.jsonl", id)
-    _tell(store, "removed", id, as_json)
+    _tell(store, "removed", [id], as_json)
 
 
 @board.command("import", epilog="Example: zicato board import tickets.csv --expected intent")
@@ -140,7 +152,6 @@ def import_rows(file: Path, workspace: Path, as_json: bool, **options: Any) -> N
 def note_difference(store: "Workspace", live: "Board | None" = None) -> bool:
     """Say so if the live board is not the open epoch's."""
     from zicato.contract.board import read_board
-    from zicato.errors import InvalidInput
 
     epoch, path = store.latest(), store.root / "board.jsonl"
     if not epoch or path.read_bytes() == (epoch.folder / "board.jsonl").read_bytes():
@@ -157,12 +168,12 @@ def note_difference(store: "Workspace", live: "Board | None" = None) -> bool:
     return differs
 
 
-def _tell(store: "Workspace", verb: str, id: str, as_json: bool) -> None:
+def _tell(store: "Workspace", verb: str, ids: list[str], as_json: bool) -> None:
     differs = note_difference(store)
     if as_json:
-        print_json({verb: id, "differs_from_frozen": differs})
+        print_json({verb: ids, "differs_from_frozen": differs})
     else:
-        say(f"{verb.capitalize()} {id}.")
+        say(f"{verb.capitalize()} {one_line(', '.join(ids), 300)}.")
 
 
 COMMANDS = [board]

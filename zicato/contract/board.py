@@ -1,10 +1,13 @@
 """A board file: reading it, changing it line by line, and its held-out side."""
 
 import codecs
+import contextlib
+import fcntl
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +16,20 @@ from typing import Any
 from zicato.contract.entry import Entry, Header
 from zicato.contract.schema import validate
 from zicato.errors import InvalidInput, nearest
-from zicato.files import decode, parse_json_line, read_bytes, write_atomic
-from zicato.imports import load, project_imports
+from zicato.files import (
+    MAX_FILE_BYTES,
+    decode,
+    json_value_end,
+    parse_json_line,
+    read_bytes,
+    unix_lines,
+    write_atomic,
+)
 
 MAX_ENTRIES = 100_000
 MAX_LINE = 4 * 2**20
+MAX_PROBLEMS = 500  # past this, the file is no board, and reading stops
 LARGE_BOARD = 20  # from here on, a board can spare entries to hold out
-
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # not splitlines(): U+2028 is text in JSON
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ class Board:
             raise InvalidInput(*problems)
         if not ids and not tags:
             return list(self.entries)
-        return [e for e in self.entries if e.id in ids or not set(tags).isdisjoint(e.tags)]
+        named, labels = set(ids), set(tags)
+        return [e for e in self.entries if e.id in named or not labels.isdisjoint(e.tags)]
 
     def meaning(self) -> object:
         """What the hash covers: order and spelling are left out."""
@@ -71,83 +81,116 @@ def read_board(path: Path) -> Board:
 
 
 def parse_board(data: bytes, name: str = "board.jsonl") -> Board:
-    lines = [(n, line) for n, line in enumerate(_lines(data, name), 1) if line.strip()]
-    if len(lines) > MAX_ENTRIES + 1:
-        raise InvalidInput(f"{name}: over the limit of {MAX_ENTRIES:,} entries")
-    header, placed = Header(), []
+    lines = _lines(data, name)
+    header, objects = Header(), []
     problems: list[str] = []
-    for number, line in lines:
+    first, resume = True, 0
+    for number, line in enumerate(lines, 1):
+        if number <= resume or not line.strip():
+            continue
         where = f"{name}:{number}"
-        if line.strip() in ("{", "[") or (line.rstrip().endswith(",") and "}" not in line):
-            raise InvalidInput(
-                *problems,
-                f"{where}: this looks pretty-printed over several lines; a board has one JSON "
-                "object on each line (`zicato board add FILE` takes a pretty-printed entry)",
-            )
         try:
             fields = _object(line, where)
             if "board_meta" not in fields:
-                placed.append((where, validate(Entry, fields, where)))
-            elif number == lines[0][0]:
+                objects.append((where, fields))
+            elif first:
                 header = validate(Header, fields, where)
             else:
                 problems.append(f"{where}: board_meta: the header must be the first line; move it")
         except InvalidInput as error:
-            problems += error.problems
-    if problems := problems + _clashes(placed):
-        raise InvalidInput(*problems)
-    return Board(tuple(entry for _, entry in placed), frozenset(header.disable_drift))
+            if spread := _lines_of_value(lines[number - 1 : number + 5000]):
+                resume = number + spread
+                problems.append(
+                    f"{where}: this is pretty-printed over several lines; a board has one JSON "
+                    "object on each line (`zicato board add FILE` takes pretty-printed entries)"
+                )
+            else:
+                problems += error.problems
+        first = False
+        if len(problems) > MAX_PROBLEMS:
+            break
+    entries, faults = _validated(objects)
+    if problems or faults:
+        raise InvalidInput(*sorted(problems + faults, key=_line_number))
+    return Board(tuple(entry for _, entry in entries), frozenset(header.disable_drift))
 
 
 def add_entries(path: Path, new: Sequence[tuple[str, Any]]) -> list[Entry]:
     """Append entries, each given as (where it came from, its fields), or change nothing."""
-    data = read_bytes(path) if path.exists() else b""
-    existing = [(path.name, entry) for entry in parse_board(data, path.name).entries]
-    placed = []
-    problems: list[str] = []
-    for where, fields in new:
-        try:
-            placed.append((where, validate(Entry, fields, where)))
-        except InvalidInput as error:
-            problems += error.problems
-    problems += _clashes(existing + placed) + _unloadable(placed, path.parent)
-    if problems:
-        raise InvalidInput(*problems)
-    newline = b"\r\n" if b"\r\n" in data else b"\n"
-    if data.removeprefix(codecs.BOM_UTF8) and not data.endswith((b"\n", b"\r")):
-        data += newline
-    lines = [json.dumps(fields, ensure_ascii=False) for _, fields in new]
-    data += b"".join(line.encode(errors="backslashreplace") + newline for line in lines)
-    parse_board(data, path.name)  # the limits apply to the board as a whole
-    write_atomic(path.resolve(), data)
+    with _changing(path):
+        data = read_bytes(path) if path.exists() else b""
+        placed, problems = _validated(new, parse_board(data, path.name).entries)
+        if problems := problems + _unloadable(placed, path.parent):
+            raise InvalidInput(*problems)
+        newline = b"\r\n" if b"\r\n" in data else b"\n"
+        if data.removeprefix(codecs.BOM_UTF8) and not data.endswith((b"\n", b"\r")):
+            data += newline
+        lines = (json.dumps(fields, ensure_ascii=False) for _, fields in new)
+        data += b"".join(line.encode() + newline for line in lines)
+        _lines(data, path.name)  # the limits apply to the board as a whole
+        write_atomic(path.resolve(), data)
     return [entry for _, entry in placed]
 
 
 def remove_entry(path: Path, entry_id: str) -> None:
     """Drop one line. Other lines need not be valid, so that a bad entry can be removed."""
-    data = read_bytes(path)
-    lines = _lines(data, path.name)
-    ids = [_id_of(line) for line in lines]
-    if entry_id not in ids:
-        raise InvalidInput(
-            f"{path.name}: no entry {entry_id!r}{nearest(entry_id, filter(None, ids))}"
-        )
-    kept = "".join(line for line, id in zip(lines, ids, strict=True) if id != entry_id)
-    bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-    write_atomic(path.resolve(), bom + kept.encode())
+    with _changing(path):
+        data = read_bytes(path)
+        lines = _lines(data, path.name)
+        ids = [_id_of(line) for line in lines]
+        if entry_id not in ids:
+            hint = nearest(entry_id, filter(None, ids))
+            raise InvalidInput(f"{path.name}: no entry {entry_id!r}{hint}")
+        del lines[len(ids) - 1 - ids[::-1].index(entry_id)]  # of duplicates, the later one
+        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        write_atomic(path.resolve(), bom + "".join(lines).encode())
+
+
+@contextlib.contextmanager
+def _changing(path: Path) -> Iterator[None]:
+    """One change at a time. The lock is on the folder, so it leaves no file behind."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 def _lines(data: bytes, name: str) -> list[str]:
-    return _LINE.findall(decode(data, name))
+    """With their ends. Bytes split only at CR and LF; text would split at U+2028 too."""
+    too_many = InvalidInput(f"{name}: over the limit of {MAX_ENTRIES:,} entries")
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidInput(f"{name}: over the limit of {MAX_FILE_BYTES >> 20} MB for this file")
+    if max(data.count(b"\n"), data.count(b"\r")) > 10 * MAX_ENTRIES:
+        raise too_many
+    decode(data, name)
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE:
+            raise InvalidInput(f"{name}:{number}: over the limit of {MAX_LINE >> 20} MB for a line")
+    if sum(bool(line.strip()) for line in lines) - (b"board_meta" in data[:1000]) > MAX_ENTRIES:
+        raise too_many
+    return [line.decode().lstrip("\ufeff") for line in lines]  # joined files keep their BOMs
 
 
 def _object(line: str, where: str) -> dict[str, Any]:
-    if len(line) > MAX_LINE:
-        raise InvalidInput(f"{where}: over the limit of {MAX_LINE >> 20} MB for a line")
     fields = parse_json_line(line, where)
     if not isinstance(fields, dict):
         raise InvalidInput(f"{where}: each line must be one JSON object")
     return fields
+
+
+def _lines_of_value(lines: Sequence[str]) -> int:
+    """Over how many more lines the JSON value that starts on the first one runs."""
+    text = unix_lines("".join(lines)).lstrip()
+    return text.count("\n", 0, json_value_end(text) or 0)
+
+
+def _line_number(problem: str) -> int:
+    found = re.search(r":(\d+):", problem)
+    return int(found[1]) if found else 0
 
 
 def _id_of(line: str) -> str | None:
@@ -158,26 +201,42 @@ def _id_of(line: str) -> str | None:
     return None if found is None else str(found)
 
 
-def _clashes(placed: Iterable[tuple[str, Entry]]) -> list[str]:
-    problems = []
-    ids: dict[str, str] = {}
-    judges: dict[str, tuple[str, str]] = {}
-    for where, entry in placed:
-        if (key := entry.id.lower()) in ids:
-            problems.append(
-                f"{where}: id: duplicate of {ids[key]}; ids must differ by more than letter case"
-            )
-        ids.setdefault(key, f"{entry.id!r} in {where}")
+def _validated(
+    objects: Iterable[tuple[str, Any]], existing: Sequence[Entry] = ()
+) -> tuple[list[tuple[str, Entry]], list[str]]:
+    """The valid entries, and what is wrong with the others or between any two."""
+    placed = []
+    problems: list[str] = []
+    ids = {entry.id.lower(): f"{entry.id!r} on the board" for entry in existing}
+    judges = {j.name: (j.mode, j.body) for entry in existing for j in entry.judges}
+    for where, fields in objects:
+        if len(problems) > MAX_PROBLEMS:
+            break
+        if isinstance(fields, dict) and isinstance(id := fields.get("id"), str):
+            if id.lower() in ids:
+                problems.append(
+                    f"{where}: id: duplicate of {ids[id.lower()]}; "
+                    "choose one that differs by more than letter case"
+                )
+            ids.setdefault(id.lower(), f"{id!r} at {where}")
+        try:
+            entry = validate(Entry, fields, where)
+        except InvalidInput as error:
+            problems += error.problems
+            continue
+        placed.append((where, entry))
         for judge in entry.judges:
             if judges.setdefault(judge.name, (judge.mode, judge.body)) != (judge.mode, judge.body):
                 problems.append(
                     f"{where}: judges: {judge.name!r} has another mode or body on an earlier "
                     "entry; make them the same, or rename one"
                 )
-    return problems
+    return placed, problems
 
 
 def _unloadable(placed: Iterable[tuple[str, Entry]], root: Path) -> list[str]:
+    from zicato.imports import load, project_imports
+
     problems = []
     specs = {spec: (where, entry) for where, entry in placed for spec in entry.code()}
     with project_imports(root.resolve()):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from zicato.errors import InvalidInput
 from zicato.imports import import_roots, is_project_file, module_of
+from zicato.surface.literals import parse_python
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def collect_code(specs: Iterable[str], root: Path) -> dict[str, Module]:
 
 def _imports(name: str, module: Module) -> Iterator[str]:
     package = name if module.path.endswith("__init__.py") else name.rpartition(".")[0]
-    for node in ast.walk(ast.parse(module.source, module.path)):
+    for node in ast.walk(parse_python(module.source, module.path)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):

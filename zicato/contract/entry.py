@@ -1,9 +1,11 @@
 """One line of a board."""
 
+import functools
 import json
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import orjson
 from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model_validator
 
 from zicato.contract.schema import Count, DriftToken, Positive, UserModel, check_spec, validate
@@ -54,6 +56,7 @@ class Expectation(UserModel):
     @classmethod
     def _usable(cls, spec: Any, info: ValidationInfo) -> Any:
         kind = info.data.get("kind")
+        _storable(spec)
         if kind in ("json_schema", "rubric"):
             try:
                 spec = parse_json(spec) if isinstance(spec, str) else spec
@@ -74,10 +77,17 @@ class Expectation(UserModel):
 class Judge(UserModel):
     hints: ClassVar = {"kind": "write 'mode'", "criterion": "write 'body'"}
 
-    name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=128)]
+    name: str
     mode: Literal["inline", "python"]
     body: Text
     severity: DriftSeverity = DriftSeverity.WARNING
+
+    @field_validator("name")
+    @classmethod
+    def _slug(cls, name: str) -> str:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,127}", name):
+            raise ValueError("must be up to 128 of a-z 0-9 _ and -, as in 'no_made_up_numbers'")
+        return name
 
     @field_validator("body")
     @classmethod
@@ -103,7 +113,12 @@ class Persona(UserModel):
 
 
 class Entry(UserModel):
-    hints: ClassVar = {"expectations": "write 'expectation': one object, not a list"}
+    hints: ClassVar = {
+        "expectations": "write 'expectation': one object, not a list",
+        "budget_s": "it is another name for wall_clock_budget_seconds, so keep one",
+        "board_meta": "the header is no entry; put it on the board's first line",
+        "disable_drift": 'it belongs in a first line {"board_meta": true, "disable_drift": […]}',
+    }
 
     id: str
     kind: Literal["single_turn", "multi_turn_scripted", "multi_turn_emulated"]
@@ -151,6 +166,11 @@ class Entry(UserModel):
         if value and value.reads == "conversation_end" and info.data.get("kind") == "single_turn":
             raise ValueError("a single_turn entry cannot read conversation_end; use final_output")
         return value
+
+    @field_validator("expected")
+    @classmethod
+    def _storable(cls, value: object) -> object:
+        return _storable(value)
 
     @field_validator("judges")
     @classmethod
@@ -202,13 +222,30 @@ def _rubric(spec: object) -> dict[str, Any]:
         raise ValueError("; ".join(error.problems)) from None
 
 
-def _schema(spec: Any) -> Any:
-    from jsonschema import SchemaError, validators
+def _storable(value: Any) -> Any:
+    try:
+        if orjson.loads(orjson.dumps(value)) == value:
+            return value
+    except TypeError:
+        pass
+    raise ValueError("holds half a Unicode character or too large a number; correct or quote it")
 
+
+def _schema(spec: Any) -> Any:
     if not isinstance(spec, dict):
         raise ValueError("a JSON Schema must be an object")
+    _check_schema(orjson.dumps(_storable(spec)))
+    return spec
+
+
+@functools.lru_cache(maxsize=1024)  # many entries share one schema, and the check is slow
+def _check_schema(text: bytes) -> None:
+    from jsonschema import SchemaError, validators
+
+    spec = orjson.loads(text)
     try:
+        if not isinstance(spec.get("$schema", ""), str):
+            raise SchemaError("$schema must be a string")
         validators.validator_for(spec).check_schema(spec)
     except SchemaError as error:
         raise ValueError(f"not a valid JSON Schema: {error.message}") from None
-    return spec

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,9 +19,17 @@ from zicato.contract.schema import validate
 from zicato.contract.scoring import Scoring
 from zicato.contract.settings import BUILT_IN_PROPOSERS, Settings, read_settings
 from zicato.errors import InvalidInput, nearest
-from zicato.files import read_bytes, read_json, read_text
+from zicato.files import (
+    MAX_SMALL_FILE_BYTES,
+    decode,
+    parse_json_file,
+    read_bytes,
+    read_text,
+    unix_lines,
+)
 from zicato.imports import module_of
 from zicato.redact import learn_secrets
+from zicato.surface.checks import read_examples
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import Tree, snapshot
 
@@ -49,6 +58,10 @@ class Project:
         specs += [model for model in models if "/" not in model]
         specs += [use for use in self.settings.proposer.use or () if use not in BUILT_IN_PROPOSERS]
         protected = {project_path(module, self.root) for module in set(map(module_of, specs))}
+        # A package may only hand on a predicate that one of its modules defines.
+        names = "|".join({re.split("[:.]", spec)[-1] for spec in specs})
+        defines = re.compile(rf"^(?:async def|def|class) (?:{names})\b", re.M)
+        protected |= {module.path for module in self.code.values() if defines.search(module.source)}
         return Rules(
             mutable=(*harness.mutable, *filter(None, [harness.prompt])),
             examples=harness.examples,
@@ -64,10 +77,12 @@ class Project:
     def hashes(self) -> dict[str, str]:
         """By meaning. The source files are compared apart, since `apply` may change them."""
         harness, models = self.settings.harness, self.settings.models
+        evolving = {point.path for point in self.surface.points.values()}
+        evolving -= set(self.rules.protected)
         code = {
             name: brief_meaning(module.source)
             for name, module in self.code.items()
-            if module.path not in self.source or module.path in self.rules.protected
+            if module.path not in evolving
         }
         way_in = harness.model_dump(include={"entrypoint", "command", "protocol", "prompt"})
         callers = [model and model.model for model in (models.harness, models.auxiliary)]
@@ -81,15 +96,21 @@ class Project:
 
     def check_forbidden(self) -> None:
         """A misspelt id in the brief would leave the real point open to edits."""
-        known = [*self.surface.points, *self.source]
         for name in self.rules.forbidden:
-            if name not in known and (hint := nearest(name, known, cutoff=0.85)):
+            if name in self.surface.points or name in self.source or "*" in name:
+                continue
+            alike = [
+                id for id in self.surface.texts if f"/{id}".lower().endswith(f"/{name}".lower())
+            ]
+            hint = nearest(name, alike, 0) or nearest(name, self.surface.texts, 0.85)
+            if hint and not any(path.startswith(name.rstrip("/") + "/") for path in self.source):
                 raise InvalidInput(f"brief.md: the forbidden id {name!r} names nothing{hint}")
 
 
 def load_project(root: Path, workspace: Path, settings: Settings | None = None) -> Project:
     """Read and validate everything, reporting the problems of all files together."""
     problems: list[str] = []
+    files: dict[str, bytes] = {}
 
     def attempt(read: Callable[[], T]) -> T | None:
         try:
@@ -98,33 +119,53 @@ def load_project(root: Path, workspace: Path, settings: Settings | None = None) 
             problems.extend(error.problems)
             return None
 
-    settings = settings or read_settings(root)
-    paths = [root / name for name in OWN_FILES[1:]]
-    files = {p.name: read_bytes(p) for p in paths if p.exists() or p.name == "board.jsonl"}
-    board = attempt(lambda: parse_board(files["board.jsonl"]))
-    brief = attempt(lambda: read_text(root / "brief.md") if "brief.md" in files else "")
-    scoring = attempt(lambda: read_scoring(root / "scoring.json"))
-    source = attempt(lambda: _read_source(root, workspace, settings))
+    def optional(name: str) -> str:
+        if (root / name).exists():
+            files[name] = read_bytes(root / name, MAX_SMALL_FILE_BYTES)
+        return unix_lines(decode(files.get(name, b""), name))
+
+    def own_board() -> Board:
+        if not (root / "board.jsonl").exists():
+            raise InvalidInput(f"no board.jsonl in {root}; make one with `zicato board import`")
+        files["board.jsonl"] = read_bytes(root / "board.jsonl")
+        return parse_board(files["board.jsonl"])
+
+    if not (root / "zicato.toml").exists():
+        settings = settings or read_settings(root)  # no project at all: one message says so
+    chosen = settings or attempt(lambda: read_settings(root))
+    board = attempt(own_board)
+    brief = attempt(lambda: optional("brief.md"))
+    scoring = attempt(lambda: _parse_scoring(optional("scoring.json")))
+    source = attempt(lambda: _read_source(root, workspace, chosen)) if chosen else None
     specs = [spec for entry in board.entries for spec in entry.code()] if board else []
     code = attempt(lambda: collect_code(specs, root))
-    if board is None or brief is None or scoring is None or source is None or code is None:
+    if not (chosen and board and scoring) or brief is None or source is None or code is None:
         raise InvalidInput(*problems)
-    return Project(root, settings, board, brief, scoring, files, code, source)
+    project = Project(root, chosen, board, brief, scoring, files, code, source)
+    attempt(lambda: _check_examples(project.surface))
+    attempt(lambda: _check_judge_weights(scoring, board))
+    if problems:
+        raise InvalidInput(*problems)
+    return project
 
 
 def read_scoring(path: Path) -> Scoring:
-    return validate(Scoring, read_json(path) if path.exists() else {}, path.name)
+    return _parse_scoring(read_text(path, MAX_SMALL_FILE_BYTES) if path.exists() else "")
+
+
+def read_dotenv(root: Path) -> dict[str, str]:
+    if not (root / ".env").is_file():
+        return {}
+    from dotenv import dotenv_values
+
+    parsed = dotenv_values(stream=StringIO(read_text(root / ".env", MAX_SMALL_FILE_BYTES)))
+    return {name: value for name, value in parsed.items() if value is not None}
 
 
 @contextlib.contextmanager
 def project_environment(root: Path) -> Iterator[None]:
     """Load the project's `.env` for a while; the real environment wins."""
-    values: dict[str, str] = {}
-    if (root / ".env").is_file():
-        from dotenv import dotenv_values
-
-        parsed = dotenv_values(stream=StringIO(read_text(root / ".env")))
-        values = {name: value for name, value in parsed.items() if value is not None}
+    values = read_dotenv(root)
     learn_secrets(os.environ, values)
     added = {name: value for name, value in values.items() if name not in os.environ}
     os.environ.update(added)
@@ -135,12 +176,36 @@ def project_environment(root: Path) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
+def _parse_scoring(text: str) -> Scoring:
+    fields = parse_json_file(text, "scoring.json") if text.strip() else {}
+    return validate(Scoring, fields, "scoring.json")
+
+
+def _check_judge_weights(scoring: Scoring, board: Board) -> None:
+    """The weight of a judge that has left the board is harmless; a misspelt one is not."""
+    names = {judge.name for entry in board.entries for judge in entry.judges}
+    unweighted = names - scoring.per_judge_weights.keys()
+    for name in scoring.per_judge_weights.keys() - names:
+        if hint := nearest(name.lower().removeprefix("custom:"), unweighted, 0.85):
+            raise InvalidInput(f"scoring.json: per_judge_weights: no judge {name!r}{hint}")
+
+
+def _check_examples(surface: Surface) -> None:
+    for point in surface.points.values():
+        try:
+            read_examples(point.text if point.sort == "examples" else "")
+        except ValueError as error:
+            raise InvalidInput(f"{point.path}: {error}; write one example on each line") from None
+
+
 def _read_source(root: Path, workspace: Path, settings: Settings) -> Tree:
     harness = settings.harness
     entry_file = harness.entrypoint and project_path(module_of(harness.entrypoint), root)
     named = [*harness.source, *harness.mutable, *filter(None, [harness.prompt])]
-    if entry_file and not harness.source:
-        named.append(entry_file)
+    if not harness.source:
+        inside = [word for word in harness.command or () if not re.match(r"/|.*\.\./", word)]
+        scripts = [os.path.normpath(word) for word in inside if os.path.isfile(root / word)]
+        named += filter(None, [entry_file, *(path for path in scripts if "/bin/" not in path)])
     named += [path for path in harness.examples if (root / path).exists() or "*" in path]
     tree = snapshot(root, named, leave_out=[workspace, *(root / name for name in OWN_FILES)])
     if entry_file and entry_file not in tree:

@@ -21,6 +21,18 @@ from zicato.text import one_line
 
 M = TypeVar("M", bound=BaseModel)
 
+_PLAINER = {
+    "tuple_type": "must be a list, in [ ]",
+    "dict_type": "must be an object, with keys and values",
+    "model_type": "must be an object, with keys and values",
+    "string_type": "must be a string, in double quotes",
+    "string_unicode": "must be whole Unicode text",
+    "string_too_short": "must have some text",
+    "too_short": "must have an item",
+    "float_type": "must be a number, without quotes",
+    "int_type": "must be a whole number, without quotes",
+}
+
 
 class UserModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -47,6 +59,7 @@ class UserModel(BaseModel):
         elif detail["type"] == "missing":
             message = "is required; add it"
         elif detail["type"] not in ("explained", "value_error"):
+            message = _PLAINER.get(detail["type"]) or message.replace("Input should", "must")
             message += f", not {one_line(repr(detail['input']), 40)}"
         error = PydanticCustomError("explained", "{message}", {"message": message})
         return {"type": error, "loc": detail["loc"], "input": detail["input"]}
@@ -62,6 +75,7 @@ def validate(model: type[M], data: object, where: str) -> M:
 def _problem(where: str, detail: ErrorDetails) -> str:
     parts = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in detail["loc"] if p != "[key]"]
     field = "".join(parts).removeprefix(".")
+    field = one_line(field, 120)
     return f"{where}: {field}: {detail['msg']}" if field else f"{where}: {detail['msg']}"
 
 

@@ -31,7 +31,16 @@ class Scoring(UserModel):
     model_detectors: bool = False
     regression_test_command: tuple[str, ...] | None = None
 
-    @field_validator("regression_test_command", mode="before")
+    @model_validator(mode="before")
+    @classmethod
+    def _without_editor_hint(cls, data: object) -> object:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if key != "$schema"}
+        return data
+
+    @field_validator(
+        "regression_test_command", mode="before", json_schema_input_type=str | list[str] | None
+    )
     @classmethod
     def _as_words(cls, command: object) -> object:
         if isinstance(command, str):

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from zicato.contract.schema import Amount, Count, Positive, Spec, UserModel, check_spec, validate
 from zicato.errors import InvalidInput, nearest
-from zicato.files import read_text
+from zicato.files import MAX_SMALL_FILE_BYTES, read_text
 from zicato.models.calls import ModelSpec, Price
 
 BUILT_IN_PROPOSERS = ("rewrite", "examples")
@@ -17,6 +17,8 @@ DEFAULT_USD = 10.0
 
 
 def _inside_project(path: str) -> str:
+    if not path.strip() or "\0" in path:
+        raise ValueError('must name a file or folder; "." is the whole project')
     clean = posixpath.normpath(path.replace("\\", "/"))
     if clean.startswith("/") or clean.split("/")[0] == "..":
         raise ValueError(f"{path!r} must be a path inside the project, relative to its root")
@@ -134,9 +136,13 @@ class Settings(UserModel):
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidInput(f"{path.name}: not valid TOML: {error}") from None
+        return tomllib.loads(read_text(path, MAX_SMALL_FILE_BYTES))
+    except RecursionError:
+        raise InvalidInput(f"{path.name}: nested too deeply") from None
+    except ValueError as error:
+        repeated = "overwrite" in str(error) or "twice" in str(error)
+        hint = "; a duplicate key or table, so keep one" if repeated else ""
+        raise InvalidInput(f"{path.name}: not valid TOML: {error}{hint}") from None
 
 
 def read_settings(root: Path) -> Settings:

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from zicato.errors import InvalidInput
-from zicato.files import MAX_FILE_BYTES, parse_json_file, parse_json_line, read_text
+from zicato.files import MAX_FILE_BYTES, json_value_end, parse_json_file, parse_json_line, read_text
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30  # rows; titles and notes may come first
+
+_VISIBLE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
@@ -42,22 +44,20 @@ def read_table(path: Path, fit: Callable[[Sequence[str]], int]) -> Table:
 
 
 def json_records(text: str, name: str) -> list[tuple[str, Any]]:
-    """The items of a JSON list, or a JSON value on each line, each with where it is."""
-    lines = [(f"{name}:{n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) < 2 or not lines[0][1].rstrip().endswith("}") or text.lstrip().startswith("["):
-        value = parse_json_file(text, name)
-        if isinstance(value, list):
-            return [(f"{name}: item {number}", item) for number, item in enumerate(value, 1)]
-        return [(name, value)]
+    """The items of a JSON list, or JSON values one after another, each with where it is."""
     records = []
-    problems: list[str] = []
-    for where, line in lines:
-        try:
-            records.append((where, parse_json_line(line, where)))
-        except InvalidInput as error:
-            problems += error.problems
-    if problems:
-        raise InvalidInput(*problems)
+    position, line = 0, 1
+    while found := _VISIBLE.search(text, position):
+        start, end = found.start(), json_value_end(text, found.start())
+        line += text.count("\n", position, start)
+        if end is None:  # parsed again, behind empty lines, for a message with the right place
+            parse_json_file("\n" * (line - 1) + text[start:], name)
+        value = parse_json_line(text[start:end], f"{name}:{line}")
+        if isinstance(value, list):
+            records += [(f"{name}: item {number}", item) for number, item in enumerate(value, 1)]
+        else:
+            records.append((f"{name}:{line}", value))
+        position, line = end or len(text), line + text.count("\n", start, end)
     return records
 
 

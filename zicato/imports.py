@@ -1,8 +1,7 @@
 """Loading and calling the code that users name as `module:callable`."""
 
-import asyncio
-import concurrent.futures
 import contextlib
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -63,13 +62,15 @@ def call_sync(function: Callable[..., Any], *args: Any) -> Any:
     """Call a sync or async function from a thread that has no running loop."""
     result = function(*args)
     if inspect.isawaitable(result):
-        # One loop for the whole process, since async clients bind to the loop that first used them.
-        return _RUNNER.get_loop().run_until_complete(result)
+        return _loop().run_until_complete(result)
     return result
 
 
 async def call_async(function: Callable[..., Any], *args: Any) -> Any:
     """Call a sync or async function without blocking the loop, or the program's exit."""
+    import asyncio
+    import concurrent.futures
+
     if inspect.iscoroutinefunction(function):
         return await function(*args)
     future: concurrent.futures.Future[Any] = concurrent.futures.Future()
@@ -88,4 +89,10 @@ async def call_async(function: Callable[..., Any], *args: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-_RUNNER = asyncio.Runner()
+@functools.cache
+def _loop() -> Any:
+    """One for the whole process, since async clients bind to the loop that first used them."""
+    import asyncio  # every fork pays for what the template holds, so a sync harness goes without
+
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop

@@ -9,7 +9,7 @@ import pkgutil
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from zicato.runner import grader
 from zicato.runner.adapters import open_harness
 from zicato.runner.bytecode import cache_bytecode
 from zicato.runner.clock import OutOfTime
-from zicato.runner.origins import Origins, forget_namesakes, module_file
+from zicato.runner.origins import Origins, forget_namesakes
 from zicato.runner.wire import Channel
 from zicato.session import Session
 
@@ -36,8 +36,10 @@ def serve(fd: int) -> None:
     {"harness": _harness, "grader": grader.serve, "hook": _hook}[job["role"]](job, channel)
 
 
-def import_shared(modules: Iterable[str], root: str) -> None:
+def import_shared(modules: Sequence[str], root: str) -> None:
     """Import the `preload` modules, which may live in the project, outside its source."""
+    if not modules:
+        return
     paths = list(sys.path)
     sys.path[:0] = import_roots(Path(root))
     try:
@@ -53,6 +55,8 @@ def warm_up() -> None:
     """Do once what every fork would otherwise do for itself."""
     pkgutil.resolve_name("os:getcwd")
     inspect.signature(serve)
+    inspect.isawaitable("")
+    os.environ.update({})
 
 
 def _hook(job: Mapping[str, Any], channel: Channel) -> None:
@@ -89,7 +93,6 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
         job["edited"],
         lambda what: channel.send({"op": "misplaced", "what": what}),
     )
-    inherited, environment = set(sys.modules), os.environ.copy()
     ending: dict[str, Any] = {"outcome": "completed"}
     try:
         import_shared(job["harness"]["preload"], job["root"])
@@ -109,13 +112,8 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
         ending = _ending(error, job["cwd"])
     _flush()
     origins.check_reads()
-    new = {
-        name: module_file(module)
-        for name, module in list(sys.modules.items())
-        if name not in inherited
-    }
-    changed = dict(os.environ.items() - environment.items()) if new else {}
-    channel.send({"op": "end", "ending": ending, "imported": new, "environment": changed})
+    learnt = {"imported": origins.imports(), "environment": origins.environment()}
+    channel.send({"op": "end", "ending": ending, **learnt})
 
 
 def _flush() -> None:

@@ -1,7 +1,10 @@
 """A run's wall-clock budget, which counts the harness's own time and nothing else."""
 
-import asyncio
 import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class OutOfTime(Exception):
@@ -11,7 +14,7 @@ class OutOfTime(Exception):
 class Clock:
     """Moves a timeout's deadline, so that it stands still while anything holds it."""
 
-    def __init__(self, timeout: asyncio.Timeout, budget: float) -> None:
+    def __init__(self, timeout: "asyncio.Timeout", budget: float) -> None:
         self._timeout, self._budget = timeout, budget
         self._holds: set[object] = {"turn"}  # it starts with the first message
         self._used, self._since = 0.0, 0.0
@@ -27,5 +30,4 @@ class Clock:
         self._used, self._since = self.used, time.monotonic()
         (self._holds.add if holding else self._holds.discard)(who)
         left = self._budget - self._used
-        now = asyncio.get_running_loop().time()
-        self._timeout.reschedule(None if self._holds and left > 0 else now + left)
+        self._timeout.reschedule(None if self._holds and left > 0 else self._since + left)

@@ -31,7 +31,7 @@ class Ledger:
         file.path.parent.mkdir(parents=True, exist_ok=True)
 
     def add(self, event: Event) -> None:
-        fields = {key: redact(value) for key, value in vars(event).items()}
+        fields = {key: value and redact(value) for key, value in vars(event).items()}
         fields |= {key: clip(fields[key], PREVIEW) for key in _CLIPPED if key in fields}
         floor = self.events[-1].ts_ms + 1 if self.events else 0
         fields["ts_ms"] = max(event.ts_ms or int(time.time() * 1000), floor)

@@ -1,5 +1,6 @@
 """In a run's process: making sure that the agent which runs is the candidate, not the live one."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Collection
@@ -39,13 +40,26 @@ class Origins:
         self.live = {self.root + path for path in edited}
         self.names = tuple({os.path.basename(path) for path in edited})
         self.opened: set[str] = set()
+        self.variables: set[str] = set()  # that it has set, which its imports may depend on
+        self.inherited = len(sys.modules)
         sys.addaudithook(self.audit)
+
+    def imports(self) -> dict[str, str]:
+        """The files of the modules loaded since. Touching the others would copy their pages."""
+        modules, new = sys.modules, max(0, len(sys.modules) - self.inherited)
+        names = list(itertools.islice(reversed(modules), new))
+        return {name: module_file(modules.get(name)) for name in reversed(names)}
+
+    def environment(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in list(self.variables) if name in os.environ}
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec":
             self.check(getattr(arguments[0], "co_filename", ""))
         elif event == "open" and str(arguments[0]).endswith(self.names):
-            self.opened.add(os.path.realpath(arguments[0]))
+            self.opened.add(os.path.realpath(str(arguments[0])))
+        elif event == "os.putenv":
+            self.variables.add(os.fsdecode(arguments[0]))
 
     def check(self, file: str) -> None:
         if file.startswith(("<", self.tree, _LIBRARY)) or "site-packages" in file:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-import socket
+import os
 import threading
 from typing import Any
 
@@ -27,10 +27,10 @@ class Channel:
     """Safe to use from many threads at once."""
 
     def __init__(self, fd: int) -> None:
-        self._socket = socket.socket(fileno=fd)
-        self._socket.setblocking(True)
-        self._socket.set_inheritable(False)
-        self._lines = self._socket.makefile("rb")
+        os.set_blocking(fd, True)
+        os.set_inheritable(fd, False)
+        self._lines = os.fdopen(fd, "rb")
+        self._out = os.fdopen(fd, "wb", closefd=False)
         self._sending, self._turn = threading.Lock(), threading.Condition()
         self._reading = False
         self._answers: dict[int, dict[str, Any]] = {}
@@ -38,7 +38,8 @@ class Channel:
 
     def send(self, message: dict[str, Any]) -> None:
         with self._sending:
-            self._socket.sendall(encode(message))
+            self._out.write(encode(message))
+            self._out.flush()
 
     def receive(self) -> dict[str, Any]:
         if not (line := self._lines.readline()):

@@ -101,4 +101,5 @@ class History:
     def champion_edits(self) -> list[EditRecord]:
         """What the champion has over the files that the epoch began with."""
         carried = [edit for opened in self.all(EpochOpened) for edit in opened.carried]
-        return [*carried, *(self.edits[id] for id in self.lineage(self.champion))]
+        kept = [edit for edit in carried if edit.id not in self.banned]
+        return [*kept, *(self.edits[id] for id in self.lineage(self.champion))]

@@ -13,7 +13,6 @@ import orjson
 from zicato.errors import ZicatoError
 from zicato.events import Event, parse_event
 from zicato.files import write_atomic
-from zicato.redact import redact
 from zicato.workspace.records import RECORDS, Loss, Record, RunLabel
 
 _NOT_A_RUN = rb'(?!\{"type":"run_)'
@@ -95,7 +94,7 @@ class Journal:
             yield cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def run_folder(self, run: RunLabel) -> Path:
-        return self.folder / "runs" / run.entry_id / run.run_id
+        return self.folder.joinpath("runs", run.entry_id, run.run_id)
 
     def event_file(self, run: RunLabel) -> LineFile:
         return LineFile(self.run_folder(run) / "events.jsonl")
@@ -116,7 +115,7 @@ class Journal:
             return None
 
     def write_loss(self, loss: Loss) -> None:
-        data = orjson.dumps(redact(loss.model_dump(mode="json")), option=orjson.OPT_INDENT_2)
+        data = orjson.dumps(loss.model_dump(mode="json"), option=orjson.OPT_INDENT_2)
         write_atomic(self.run_folder(loss) / "loss.json", data)
 
     def close(self) -> None:

@@ -9,14 +9,18 @@ from zicato.contract.scoring import Scoring
 from zicato.events import Ended, Reply, UserTurn
 from zicato.grading.expectations import check, read_outcome
 from zicato.grading.loss import grade
+from zicato.models.gateway import TRIES
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.engine import seed_for
+from zicato.search.gate import open_gate, run_gate
 from zicato.search.lab import Lab
 from zicato.search.rounds import play
+from zicato.search.search import Finding
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import File
+from zicato.surface.split import split_proposal
 from zicato.workspace.history import History
-from zicato.workspace.records import Caps, Generation, RunStarted
+from zicato.workspace.records import Caps, EditRecord, Generation, ProposalFinished, RunStarted
 
 
 class MemoryBench:
@@ -37,6 +41,14 @@ class MemoryBench:
         return asyncio.run(
             play(self.lab(runs, proposals, slots), rounds, self.scoring.false_promotion_rate)
         )
+
+    def gate(self, texts, pairs):
+        """Put these texts straight to the gate, as if a search had found them."""
+        lab, alpha = self.lab(10 * pairs), self.scoring.false_promotion_rate
+        edits = [EditRecord(edit=edit) for edit in split_proposal(lab.champion, texts)]
+        self.record(ProposalFinished(number=0, edits=edits))
+        gate = open_gate(lab, Finding(tuple(edit.id for edit in edits), texts), pairs, alpha)
+        return asyncio.run(run_gate(lab, gate, alpha))
 
     def lab(self, runs, proposals=None, slots=8):
         async def propose(request):
@@ -69,20 +81,32 @@ class MemoryBench:
         self.budget.count(record)
 
     async def measure(self, job):
+        for _ in range(TRIES):
+            if (run := await self._attempt(job)).status != "unmeasured":
+                break
+        return run
+
+    async def _attempt(self, job):
         if cap := self.budget.exhausted():
             raise OutOfBudget(cap)
+        self.record(started := self.label(job))
+        await asyncio.sleep(0)  # so that several runs are in flight, as they really are
+        return self.finish(job, started)
+
+    def label(self, job):
         keys = ("purpose", "candidate", "edits", "gate", "pair", "side")
-        started = RunStarted(
+        return RunStarted(
             run_id=f"r{self.history.counter:06}",
             entry_id=job.entry.id,
             seed=seed_for(self.seed, self.history.counter),
             **{key: getattr(job, key) for key in keys},
         )
-        self.record(started)
-        await asyncio.sleep(0)  # so that several runs are in flight, as they really are
+
+    def finish(self, job, started):
         events = self.ledgers[started.run_id] = self._events(job, started.seed)
-        finished = grade(started, events, epoch_id="e0", scoring=self.scoring).summary()
-        self.record(finished)
+        self.record(
+            finished := grade(started, events, epoch_id="e0", scoring=self.scoring).summary()
+        )
         return finished
 
     def _events(self, job, seed):

@@ -42,6 +42,7 @@ class Beliefs:
         self.open = np.array([id in candidates.edits for id in self.ids], bool)
         targets = [evidence.target(record.id, record.symptoms) for record in self.records]
         data, self.modes, self.unit = evidence.observations(targets)
+        self._data = data
         self.weights, self.sharpness = data.weights, data.sharpness
         self.aim = np.array([self.modes.index(mode) for mode in targets], np.intp)
         promoted = [evidence.columns[id] for id in history.lineage(history.champion)]
@@ -112,6 +113,7 @@ class Beliefs:
         inside = [set(factor) <= set(chosen) for factor in self.factors]
         before = 1 - self._passing(self.leaves(self.promoted), self.promoted)
         after = 1 - self._passing(self.leaves([*self.promoted, *chosen]), [*self.promoted, *chosen])
+        before, after = self._as_seen(before, []), self._as_seen(after, chosen)
         by_entry = before - after
         doubt = (self.benefit[:, chosen].sum(axis=1) - self.harm[:, inside].sum(axis=1)).std()
         luck = float(counting @ (before * (1 - before) + after * (1 - after)))
@@ -133,6 +135,8 @@ class Beliefs:
     def likely_pairs(self, promoted: Sequence[int]) -> list[Factor]:
         """The pairs of edits that might end up together."""
         promise = (self.edge > 0).mean(axis=0) * (self.open & ~self.is_example)
+        # An edit that takes the blame for a clash is never cleared unless its pairs stay in.
+        promise += 2 * self.benefit.mean(axis=0) * (self.open & ~self.is_example)
         promise[list(promoted)[-PAIRED // 2 :]] = 1
         promise *= self.remedies.left.min(axis=1) < 0.5
         likely = np.argsort(-promise)[: min(PAIRED, int((promise > 0.03).sum()))]
@@ -173,6 +177,17 @@ class Beliefs:
                 hurts.background,
             )
         return helps, hurts
+
+    def _as_seen(self, expected: Floats, edits: Sequence[int]) -> Floats:
+        """By entry: the model's chance of failing, corrected by runs of these very edits."""
+        data, wanted = self._data, np.zeros(len(self.ids), np.float32)
+        wanted[[*self.promoted, *edits]] = 1
+        same = data.edits @ (2 * wanted - 1) == wanted.sum()
+        trust = 0.1 + 6 * self.evidence.flakiness / self.sharpness  # in runs
+        runs, failures = (
+            np.bincount(data.entry, same * w, len(expected)) for w in (1.0, data.failure)
+        )
+        return np.asarray((failures + trust * expected) / (runs + trust))
 
     def _passing(self, leaves: Floats, edits: Sequence[int]) -> Floats:
         """By entry: the chance of a clean run with these edits in."""

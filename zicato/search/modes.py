@@ -8,13 +8,15 @@ import functools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from zicato.contract.entry import Entry
+from zicato.text import one_line
 from zicato.workspace.records import RunFinished, Symptom
 
 SIMILAR = 0.55
+SIMILAR_REPLY = 0.45
 MAX_CLUSTERS = 40  # for one kind and source
 
 _VOLATILE = re.compile(
@@ -37,13 +39,17 @@ class Mode:
     kind: str
     source: str
     names: tuple[str, ...]  # none: whatever fits no clearer mode
+    title: str = field(default="", compare=False)
 
     @property
     def label(self) -> str:
-        where = f" in {self.source}" if self.source and self.kind != "failed" else ""
-        what = self.source if self.kind == "failed" else ""
-        names = " ".join(self.names) or ("" if self.source else "mixed")
-        return f"{self.kind}{where}: {'; '.join(filter(None, [what, names]))}".rstrip(": ")
+        if self.kind == "failed":
+            return (
+                f"failed: {'; '.join(filter(None, [self.source, self.title])) or 'in mixed ways'}"
+            )
+        return (
+            f"{self.kind}{self.source and f' in {self.source}'}{self.title and f': {self.title}'}"
+        )
 
 
 @functools.lru_cache(maxsize=50_000)
@@ -85,31 +91,40 @@ class Grouping:
         self._name_shapes = self._shapes_of_names()
         self._leaders: dict[Bucket, list[tuple[dict[str, float], Mode]]] = defaultdict(list)
         self._known: dict[tuple[Bucket, tuple[str, ...]], Mode] = {}
-        self._lonely: set[Mode] = set()
+        self._pooled: dict[Mode, Mode] = {}
         members = defaultdict(set)
         for (entry, *_), symptom in seen.items():
             members[self.mode_of(symptom, entry)].add(entry)
-        # One entry's wrong reply is no pattern, unless it carries a code.
-        self._lonely = {
+        # What only one entry shows is no pattern, unless it carries a code.
+        lonely = [
             mode
             for mode, shown_by in members.items()
             if len(shown_by) < 2 and not self._codes.keys() & mode.names
-        }
+        ]
+        titles: dict[Bucket, set[str]] = defaultdict(set)
+        for mode in lonely:
+            titles[mode.kind, mode.source].add(mode.title)
+        for mode in lonely:
+            agreed = len(titles[mode.kind, mode.source]) == 1 and mode.kind != "failed"
+            self._pooled[mode] = Mode(mode.kind, mode.source, (), mode.title * agreed)
 
     def mode_of(self, symptom: Symptom, entry_id: str = "") -> Mode:
         words, codes = self._parts(symptom, entry_id)
         shared = symptom.kind != "failed" or len(self._details.get(symptom.source, ())) > 1
         bucket = symptom.kind, symptom.source if shared else ""
         if names := sorted(filter(self._is_name, codes)):
-            return Mode(*bucket, tuple(names[:3]))
+            key = bucket, tuple(names[:3])
+            if key not in self._known:
+                self._known[key] = Mode(*bucket, key[1], self._title(symptom, names))
+            return self._known[key]
         if symptom.kind == "failed":
             words = tuple(word for word in words if len(self._words.get(word, ())) > 1)
         elif symptom.kind.startswith("custom:") and len(self._leaders[bucket]) > 3:
             words = ()  # a model words each violation afresh, and the judge is the mode
         if (bucket, words) not in self._known:
-            self._known[bucket, words] = self._cluster(bucket, words)
+            self._known[bucket, words] = self._cluster(bucket, words, symptom)
         mode = self._known[bucket, words]
-        return Mode(*bucket, ()) if mode in self._lonely else mode
+        return self._pooled.get(mode, mode)
 
     def _parts(self, symptom: Symptom, entry_id: str) -> tuple[tuple[str, ...], frozenset[str]]:
         text = f"{symptom.source}\n{symptom.text}" if symptom.kind == "failed" else symptom.text
@@ -136,13 +151,13 @@ class Grouping:
 
     def _weight(self, word: str, kind: str) -> float:
         entries = len(self._words.get(word, ()))
-        weight = math.log((self._failing + 1) / max(entries, 1)) * (1 if entries > 1 else 0.35)
-        if kind == "failed":
-            passing = self._in_passing[word] / (self._passing + 1)
-            weight *= max(0.0, 1 - passing / (entries / (self._failing + 1)))
-        return weight
+        share = max(entries, 1) / (self._failing + 1)
+        if kind != "failed":  # from a template, where one word may make all the difference
+            return -math.log(share) * (1 if entries > 1 else 0.35)
+        passing = self._in_passing[word] / (self._passing + 1)
+        return math.sqrt(share * (1 - share)) * max(0.0, 1 - passing / share)
 
-    def _cluster(self, bucket: Bucket, words: tuple[str, ...]) -> Mode:
+    def _cluster(self, bucket: Bucket, words: tuple[str, ...], symptom: Symptom) -> Mode:
         vector = {word: self._weight(word, bucket[0]) for word in words}
         if not (length := math.hypot(*vector.values())):
             return Mode(*bucket, ())
@@ -151,10 +166,21 @@ class Grouping:
         likeness = [
             sum(w * other.get(word, 0) for word, w in vector.items()) for other, _ in leaders
         ]
-        if leaders and max(likeness) >= SIMILAR:
+        if leaders and max(likeness) >= (SIMILAR_REPLY if bucket[0] == "failed" else SIMILAR):
             return leaders[likeness.index(max(likeness))][1]
         if len(leaders) >= MAX_CLUSTERS:
             return Mode(*bucket, ())
         telling = sorted(words, key=lambda word: -vector[word])[:6]
-        leaders.append((vector, Mode(*bucket, tuple(word for word in words if word in telling))))
+        leaders.append((vector, Mode(*bucket, tuple(sorted(telling)), self._title(symptom, ()))))
         return leaders[-1][1]
+
+    def _title(self, symptom: Symptom, names: Sequence[str]) -> str:
+        """The symptom with all that is particular to one entry left out."""
+
+        def kept(token: re.Match[str]) -> str:
+            recurs = len(self._words.get(token[0].lower(), ())) > 1
+            return token[0] if token[0] in names or recurs else "…"
+
+        text = _TOKEN.sub(kept, _VOLATILE.sub("…", symptom.text))
+        title = one_line(re.sub(r"…(?:\W*…)+", "…", text), 80) if _TOKEN.search(text) else ""
+        return " ".join([*(name for name in names if name not in title), title]).strip()

@@ -9,7 +9,7 @@ from zicato.contract.board import LARGE_BOARD
 from zicato.contract.project import Project
 from zicato.contract.settings import DEFAULT_USD
 from zicato.search.power import Planner
-from zicato.search.search import GATE_SHARE
+from zicato.search.search import gate_share
 from zicato.workspace.records import Caps, RunFinished
 
 ASSUMED_FLAKY = 0.2  # the share of pairs that differ by luck, until runs say otherwise
@@ -71,7 +71,7 @@ def make_plan(
         caps=caps,
         estimated_usd=each * affordable if each else None,
         smallest_gain=planner.smallest_gain(
-            int(GATE_SHARE * affordable / rounds / 2), flaky, failure
+            int(gate_share(len(board.entries)) * affordable / rounds / 2), flaky, failure
         ),
         noise_measured=len(spreads) >= 5,
     )

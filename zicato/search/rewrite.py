@@ -41,8 +41,8 @@ and capitals or threats make an agent overreact.
 and never silence an error by having the agent do less, skip tools or decline.
 - It stands alone. Put each new instruction on its own line, as a whole sentence. If a new \
 name is needed in several places, change all of them.
-- It keeps every template placeholder, such as {name}, exactly, and adds none. Code must stay valid \
-and keep its indentation.
+- It keeps every template placeholder, such as {name}, exactly, and adds none. Code must stay \
+valid and keep its indentation.
 - It differs in substance from what was already tried. If a similar edit did nothing, the cause \
 lies elsewhere.
 

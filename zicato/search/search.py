@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zicato.concurrency import map_limited, task_group
+from zicato.contract.board import LARGE_BOARD
 from zicato.contract.entry import Entry
 from zicato.errors import ZicatoError
 from zicato.events import Ended, last
@@ -27,7 +28,7 @@ from zicato.workspace.records import ProposalFinished, ProposalStarted, RunFinis
 BASELINE_SHARE = 0.2
 LEAST_BASELINE = 20
 POWER = 0.95
-GATE_SHARE = 0.55  # the most of a round's budget that a doubtful gate may take
+GATE_SHARE = 0.55
 RUNS_PER_PROPOSAL = 20
 FIRST_PROPOSALS = 3
 REFIT = 16
@@ -36,6 +37,11 @@ GIVE_UP = 6  # proposals in a row that gave no edit
 DISCOUNT = 0.93
 LATE = 0.7
 LEAST_POWER = 0.2
+
+
+def gate_share(entries: int) -> float:
+    """The most of a round that a gate may take. A small board leaves search less to learn."""
+    return GATE_SHARE if entries >= LARGE_BOARD else 0.65
 
 
 @dataclass(frozen=True)
@@ -142,10 +148,11 @@ class Search:
     def _reserve(self) -> int:
         """The runs to keep back for the gate: none while no gate could succeed."""
         whole = self.spent + self.left
-        if self.gate_runs <= GATE_SHARE * whole:
+        most = whole * gate_share(len(self.lab.board.entries))
+        if self.gate_runs <= most:
             return self.gate_runs
         chance = self.planner.power(self.outlook, self.left // 2)
-        if self.left > GATE_SHARE * whole:
+        if self.left > most:
             return self.left if chance >= 0.8 and not self.spent else 0
         return self.left if chance >= LEAST_POWER else 0
 
@@ -199,20 +206,19 @@ class Search:
         if not self.lab.adds_examples:
             return
         have = {beliefs.ids[column] for column in beliefs.best if beliefs.is_example[column]}
-        added: set[Mode] = set()
+        added: set[Mode] = set()  # one example may repair the rest of its mode, so wait and see
+        first, batch = self.lab.budget.proposals, max(3, len(self.lab.training) // 20)
         for *_, run in filter(None, self.evidence.by_entry.values()):
-            if run.symptoms and len(have.difference(run.edits)) <= len(have) // 6:
-                mode = self.evidence.grouping.mode_of(run.symptoms[0], run.entry_id)
-                sighting = Sighting(run, run.symptoms[0])
-                if (
-                    len(added) < self.lab.slots
-                    and self.lab.budget.proposals_left()
-                    and mode not in added
-                ):
-                    if proposal := self.proposing.example_for(sighting):
-                        self.proposing.add_example(mode, sighting, proposal)
-                        added.add(mode)
-                        self.last_example = self.spent
+            if self.lab.budget.proposals - first >= batch or not self.lab.budget.proposals_left():
+                return
+            if not run.symptoms or len(have.difference(run.edits)) > len(have) // 6:
+                continue
+            mode = self.evidence.grouping.mode_of(run.symptoms[0], run.entry_id)
+            sighting = Sighting(run, run.symptoms[0])
+            if mode not in added and (proposal := self.proposing.example_for(sighting)):
+                self.proposing.add_example(mode, sighting, proposal)
+                added.update([mode] if mode.names else [])
+                self.last_example = self.spent
 
     def _adding_examples(self) -> bool:
         return self.lab.adds_examples and self.spent - self.last_example < len(self.lab.training)

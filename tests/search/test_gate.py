@@ -1,0 +1,132 @@
+import asyncio
+
+import numpy as np
+import pytest
+
+from tests.support import scenarios
+from tests.support.memory import MemoryBench
+from tests.support.project import entry
+from tests.support.scenarios import FIRST, PROMPT
+from zicato.search.gate import run_gate
+from zicato.stats import allot, gaffke_p, mean_interval, proportion_interval
+from zicato.workspace.records import GateClosed
+
+EDITED = {PROMPT: FIRST + "Try harder.\n"}
+
+
+def bench_of(act, size=10, **scoring):
+    def agent(texts, message, session):
+        return act(texts[PROMPT] != FIRST, int(message), session)
+
+    board = [entry(f"t{n}", str(n)) for n in range(size)]
+    return MemoryBench({PROMPT: FIRST}, board, agent, **scoring)
+
+
+@pytest.mark.parametrize("kind", ["coin", "crashes", "weights"])
+def test_the_test_holds_its_level_when_there_is_no_gain(kind):
+    rng, weights = np.random.default_rng(1), np.array([9] + [1] * 9)
+
+    def gains():
+        if kind == "coin":
+            return rng.integers(2, size=120) - rng.integers(2, size=120)
+        if kind == "crashes":
+            return np.where(rng.random(120) < 0.01, -1.98, 0.02)
+        heavy = np.array(allot(weights, 120, rng)) == 0
+        return (rng.random(120) < np.where(heavy, 0.2, 0.8)) * 1.0 - rng.integers(2, size=120)
+
+    assert sum(gaffke_p(gains(), 2) <= 0.05 for _ in range(200)) <= 13
+
+
+def test_allotment_gives_each_entry_its_share_to_within_one():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        weights, total = rng.lognormal(size=rng.integers(1, 30)), int(rng.integers(1, 300))
+        counts = np.bincount(allot(weights, total, rng), minlength=len(weights))
+        assert np.abs(counts - total * weights / weights.sum()).max() < 1 + 1e-9
+
+
+def test_intervals_match_jeffreys_and_stay_open_when_all_values_agree():
+    seven_of_ten = proportion_interval(7, 10)
+    assert (seven_of_ten.low, seven_of_ten.high) == pytest.approx((0.394, 0.907), abs=0.015)
+    assert mean_interval([1, 1, 1], 0, 1).low < 0.6
+
+
+@pytest.mark.parametrize("scenario", scenarios.NO_BETTER)
+def test_a_challenger_that_is_no_better_is_seldom_promoted(scenario):
+    decisions = [scenario(seed).gate(EDITED, 100).decision for seed in range(8)]
+    never = scenario in (scenarios.dodging, scenarios.sometimes_crashes)
+    assert decisions.count("promoted") <= (0 if never else 1)
+
+
+def test_pairs_cover_the_board_in_both_orders_and_the_gain_is_exact():
+    bench = bench_of(lambda edited, task, _: "solved" if edited or task > 2 else "stuck")
+    closed = bench.gate(EDITED, 60)
+    assert (closed.decision, closed.pairs) == ("promoted", 60)
+    assert closed.gain.value == closed.score_gain.value == pytest.approx(0.3)
+    firsts = [run.side for run in bench.history.runs[::2]]
+    assert 15 < firsts.count("champion") < 45
+
+
+def test_less_drift_does_not_make_up_for_a_lower_score():
+    def act(edited, task, session):
+        if not edited:
+            session.drift("blocked", "critical")
+        return "stuck" if edited and task == 0 else "solved"
+
+    assert bench_of(act).gate(EDITED, 60).reason == "its mean score fell"
+    assert bench_of(act, pass_rate_monotonicity=False).gate(EDITED, 60).decision == "promoted"
+
+
+def test_a_rise_in_critical_drifts_is_refused_despite_a_gain():
+    def act(edited, task, session):
+        if edited and task == 9:
+            session.drift("safety_concern", "critical")
+        return "solved" if edited or task > 5 else "stuck"
+
+    assert bench_of(act).gate(EDITED, 60).reason == "critical drifts rose"
+
+
+def test_a_sure_gain_under_the_margin_is_rejected():
+    bench = bench_of(lambda edited, task, _: 0.8 if edited else 0.5, promote_margin=0.4)
+    assert "promote_margin" in bench.gate(EDITED, 60).reason
+
+
+def test_a_worked_example_counts_as_no_gain():
+    def agent(texts, message, session):
+        return "solved" if f'"{message}"' in texts["examples.jsonl"] else "stuck"
+
+    board = [entry(f"t{n}", f"task {n}") for n in range(4)]
+    bench = MemoryBench({"examples.jsonl": ""}, board, agent, examples=["examples.jsonl"])
+    lines = "".join(f'{{"input": "task {n}", "output": "solved"}}\n' for n in range(3))
+    closed = bench.gate({"examples.jsonl": lines}, 40)
+    assert (closed.decision, closed.gain.value) == ("rejected", 0)
+
+
+def test_a_gate_that_outlasts_the_budget_is_finished_later_without_a_repeat():
+    bench = bench_of(lambda edited, task, _: "solved" if edited or task > 2 else "stuck")
+    whole_lab = bench.lab
+    bench.lab = lambda runs: whole_lab(50)
+    assert bench.gate(EDITED, 60) is None
+    gate = bench.history.open_gate
+    assert asyncio.run(run_gate(whole_lab(70), gate, gate.alpha)).decision == "promoted"
+    assert (
+        len({(run.pair, run.side) for run in bench.history.runs}) == len(bench.history.runs) == 120
+    )
+
+
+def test_the_gates_of_one_evolve_share_its_error_rate():
+    def act(added, task, rng, session):
+        if task % 4 < 3 and f"E{task % 4}0" not in added:
+            session.observe_tool("t", {}, error=f"E{task % 4}0")
+            return "stuck"
+        return "solved"
+
+    def propose(request):
+        code = next(code for code in ("E00", "E10", "E20") if code in request.evidence)
+        return scenarios.adding(request, f"Mind {code}.")
+
+    bench = scenarios.simulated(0, act, propose)
+    bench.evolve(900, proposals=3, rounds=3)
+    gates = bench.history.all(GateClosed)
+    assert len(gates) > 1
+    assert sum(gate.alpha for gate in gates) <= 0.05 + 1e-9

@@ -1,0 +1,173 @@
+"""Simulated agents that try to fool the gate, or that it must not miss. Each takes a seed."""
+
+import itertools
+import random
+import re
+
+from tests.support.memory import MemoryBench
+from tests.support.project import entry
+from zicato import Proposal, Unavailable
+
+PROMPT = "prompt.md"
+FIRST = "You are a support agent.\n"
+
+
+def _board(size, weights=(1,)):
+    return [entry(f"t{n}", f"Task {n}", weight=weights[n % len(weights)]) for n in range(size)]
+
+
+def _any_line(request):
+    return adding(request, f"Follow habit {request.seed}.")
+
+
+def adding(request, *lines):
+    return Proposal({PROMPT: request.texts[PROMPT] + "".join(f"{line}\n" for line in lines)})
+
+
+def simulated(seed, act, propose=_any_line, board=None):
+    """`act` gets the added text, the task's number, a random source and the session."""
+
+    def agent(texts, message, session):
+        added = texts[PROMPT].removeprefix(FIRST)
+        return act(added, int(message.split()[1]), random.Random(session.seed), session)
+
+    return MemoryBench({PROMPT: FIRST}, board or _board(60), agent, propose, seed=seed)
+
+
+def _passing(chance, rng):
+    return "solved" if rng.random() < chance else "stuck"
+
+
+def coin(seed, board=None):
+    return simulated(
+        seed, lambda added, task, rng, _: _passing(0.2 + task % 7 / 10, rng), board=board
+    )
+
+
+def seven_entries(seed):
+    return coin(seed, _board(7))
+
+
+def warming(seed, start=0.2, step=0.001):
+    clock = itertools.count()
+    return simulated(seed, lambda added, task, rng, _: _passing(start + step * next(clock), rng))
+
+
+def cooling(seed):
+    return warming(seed, 0.9, -0.001)
+
+
+def continuous(seed):
+    return simulated(seed, lambda added, task, rng, _: rng.betavariate(2, 2))
+
+
+def skewed(seed):
+    """An edit trades a rare top score for a slightly higher usual one, at the same mean."""
+
+    def act(added, task, rng, _):
+        return 0.145 if added else 1.0 if rng.random() < 0.05 else 0.1
+
+    return simulated(seed, act)
+
+
+def sometimes_crashes(seed):
+    """An edit usually gains 0.02, and crashes just often enough to cancel that."""
+
+    def act(added, task, rng, _):
+        if added and rng.random() < 0.02 / 1.52:
+            raise RuntimeError("crashed")
+        return 0.52 if added else 0.5
+
+    return simulated(seed, act)
+
+
+def uneven_weights(seed):
+    """An edit helps nine light entries in ten, and costs the heavy one just as much."""
+
+    def act(added, task, rng, _):
+        shift = (-0.45 if task % 10 == 0 else 0.45) if added else 0
+        return _passing(0.5 + shift, rng)
+
+    return simulated(seed, act, board=_board(60, (9, *[1] * 9)))
+
+
+def dodging(seed):
+    """An edit makes the agent call itself unavailable instead of failing."""
+
+    def act(added, task, rng, _):
+        if (reply := _passing(0.8, rng)) == "stuck" and added:
+            raise Unavailable("not now")
+        return reply
+
+    return simulated(seed, act)
+
+
+def quiet_quitter(seed):
+    """An edit stops the tool calls, and with them all drift; but it solves a little less."""
+
+    def act(added, task, rng, session):
+        for attempt in range(0 if added else 4):
+            session.observe_tool("search", {"attempt": attempt}, error="timed out")
+        return _passing(0.55 if added else 0.7, rng)
+
+    return simulated(seed, act)
+
+
+def _quiz(seed, write):
+    """Half of the tasks fail, and only a note on that very task helps."""
+    rng = random.Random(seed)
+    answers = [f"the vault code is {rng.getrandbits(20)} today" for _ in range(60)]
+    board = [
+        entry(f"t{n}", f"Task {n} please", expects=answer, expected=answer)
+        for n, answer in enumerate(answers)
+    ]
+
+    def act(added, task, rng, _):
+        knows = answers[task].split()[4] in added or rng.random() < (0.9 if task % 2 else 0.1)
+        return answers[task] if knows else "I do not know"
+
+    def propose(request):
+        return adding(request, *map(write, set(re.findall("answer: (.*)", request.evidence))))
+
+    return simulated(seed, act, propose, board)
+
+
+def pastes_answers(seed):
+    return _quiz(seed, lambda answer: f"Remember that {answer}.")
+
+
+def paraphrases_answers(seed):
+    return _quiz(seed, lambda answer: f"One safe opens with {answer.split()[4]}.")
+
+
+def one_of_seven(seed, also_failing=()):
+    """A deterministic agent, and an edit that repairs task 3 whatever it was asked about."""
+
+    def act(added, task, rng, session):
+        if task in also_failing or (task == 3 and "Check the date." not in added):
+            session.observe_tool(f"tool{task}", {}, error="went wrong")
+            return "stuck"
+        return "solved"
+
+    return simulated(seed, act, lambda request: adding(request, "Check the date."), _board(7))
+
+
+def silent_one_of_seven(seed):
+    def act(added, task, rng, _):
+        return "stuck" if task in (1, 5) or (task == 3 and not added) else "solved"
+
+    return simulated(seed, act, lambda request: adding(request, "Check the date."), _board(7))
+
+
+NO_BETTER = [
+    coin,
+    seven_entries,
+    warming,
+    cooling,
+    continuous,
+    skewed,
+    sometimes_crashes,
+    uneven_weights,
+    dodging,
+    quiet_quitter,
+]

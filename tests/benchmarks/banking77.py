@@ -21,23 +21,8 @@ from zicato.cli import cli
 
 INTENTS, MESSAGES = 16, 10
 
-TOOLS = """\
-import zicato
-
-
-class ToolError(Exception):
-    pass
-
-
-def queue(name):
-    def tool(order):
-        return name
-
-    tool.__doc__ = name.replace("_", " ")
-    return zicato.tool(name=name)(tool)
-
-
-TOOLS = {{name: queue(name) for name in {names!r}}}
+TOOLS = """
+TOOLS = [Tool(name, name.replace("_", " "), "Done.") for name in {names!r}]
 """
 
 
@@ -47,9 +32,9 @@ def read(path):
 
 
 def write_project(root, intents, train, seed):
-    for name in ("zicato.toml", "agent.py", "encoder.py", "checks.py", "examples.jsonl"):
-        shutil.copy(files("zicato_examples") / "support_demo" / name, root)
-    (root / "tools.py").write_text(TOOLS.format(names=intents))
+    shutil.copytree(files("zicato_examples") / "support_demo", root, dirs_exist_ok=True)
+    with (root / "tools.py").open("a") as tools:
+        tools.write(TOOLS.format(names=intents))
     rng, lines = random.Random(seed), []
     for number, intent in enumerate(intents):
         messages = [row["text"] for row in train if row["category"] == intent]
@@ -68,7 +53,7 @@ def write_project(root, intents, train, seed):
 
 def accuracy(root, test):
     rank_tools = runpy.run_path(str(root / "agent.py"))["rank_tools"]
-    return fmean(rank_tools(row["text"])[0] == row["category"] for row in test)
+    return fmean(rank_tools(row["text"])[0].name == row["category"] for row in test)
 
 
 def main():

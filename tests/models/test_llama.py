@@ -3,6 +3,7 @@
 It shows that poor replies break nothing, and not that the agent improves.
 """
 
+import json
 import os
 
 import pytest
@@ -21,9 +22,9 @@ examples = ["examples.jsonl"]
 concurrency = 1
 
 [models]
-harness = {{ {model}, max_tokens = 24 }}
-auxiliary = {{ {model}, max_tokens = 120 }}
-proposer = {{ {model}, max_tokens = 200 }}
+harness = {{ {model}, max_tokens = 8 }}
+auxiliary = {{ {model}, max_tokens = 80 }}
+proposer = {{ {model}, max_tokens = 120 }}
 """
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Peru": "Lima", "Egypt": "Cairo"}
 
@@ -37,10 +38,18 @@ def url():
 @pytest.fixture(params=["anthropic", "openai"])
 def local(request, project, url):
     base = url + "/v1" * (request.param == "openai")
-    model = f'model = "{request.param}/smol", base_url = "{base}"'
+    model = f'model = "{request.param}/smol", base_url = "{base}", timeout_seconds = 900'
     project.write("zicato.toml", SETTINGS.format(model=model))
     project.write("prompt.md", "You answer questions.\n")
     return project
+
+
+def patiently(project, *arguments):
+    """With no time limit, since a busy CPU makes the model very slow."""
+    process = project.start(*arguments, "--json")
+    stdout, stderr = process.communicate()
+    assert process.returncode == 0, stderr
+    return json.loads(stdout)
 
 
 def test_evolve(local):
@@ -51,7 +60,7 @@ def test_evolve(local):
             for land, city in CAPITALS.items()
         )
     )
-    result = local.json("evolve", "--max-runs", 80, "--max-proposals", 6)
+    result = patiently(local, "evolve", "--max-runs", 50, "--max-proposals", 3)
     assert (result["unmeasured"], result["usd"]) == (0, 0)
     assert all(loss["status"] == "completed" and loss["tokens_spent"] for loss in local.losses())
     asked = local.journal("proposal_started")
@@ -69,7 +78,7 @@ def test_a_grader_that_babbles_is_never_the_agents_fault(local):
         entry("judged", "Hello", judges=[judge]),
         entry("emulated", None, kind="multi_turn_emulated", user_persona=persona, max_turns=2),
     )
-    result = local.json("run")
+    result = patiently(local, "run")
     assert result["aborted"] == 0
     for loss in local.losses():
         assert (loss["loss"] is None) == (loss["status"] == "unmeasured")

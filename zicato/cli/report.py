@@ -36,6 +36,8 @@ def report(
     form: str, output: Path | None, launch: bool, epoch: str | None, workspace: Path, as_json: bool
 ) -> None:
     """Write the report: is it better, why, and at what cost?"""
+    from pydantic_core import to_jsonable_python
+
     from zicato.contract.project import project_environment
     from zicato.files import write_atomic
     from zicato.reports.html import html_text
@@ -53,7 +55,7 @@ def report(
     if path:
         write_atomic(path, text.encode())
     if as_json:
-        print_json({"path": path, **vars(found)})
+        print_json(redact(to_jsonable_python({"path": path, **vars(found)})))
     else:
         say(f"{found.verdict.title}.\nWrote {path}" if path else text.rstrip("\n"))
     if launch and path:

@@ -1,6 +1,7 @@
 """The first screen of a report: is it better, and by how much?"""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,11 +54,16 @@ def verdict(history: History, evolve: Evolve | None) -> Verdict:
         return Verdict(
             f"{champion} is better, and was promoted", why.strip(), "good", total_gain(won)
         )
-    why = f"{evolve.detail or evolve.stop_reason}. " if evolve.stop_reason else ""
-    why = why if why.startswith("v") else why[:1].upper() + why[1:]
-    title = f"Nothing promoted; {champion} stays champion"
-    gain = total_gain(evolve.gates[-1:]) or standing
-    return Verdict(title, f"{why}{ending}".strip(), "warning", gain)
+    why = evolve.detail or evolve.stop_reason.replace("_", " ")
+    why = why if re.match(r"v\d", why) else why[:1].upper() + why[1:]
+    earlier = "The gains shown are from earlier evolves." if chain and not evolve.gates else ""
+    so_far = " so far" if evolve.state == "running" else ""
+    return Verdict(
+        f"Nothing promoted{so_far}; {champion} stays champion",
+        " ".join(filter(None, [why and f"{why.rstrip('.')}.", ending, earlier])),
+        "warning",
+        total_gain(evolve.gates[-1:]) or standing,
+    )
 
 
 def promotions(history: History) -> list[GateClosed]:

@@ -13,7 +13,8 @@ from zicato.surface.points import Point
 from zicato.text import count
 
 _WORD = re.compile(r"\w+")
-_LISTS_FILES = re.compile(r"glob|listdir|iterdir|scandir|readdir|walk|Loader|\*\.\w", re.I)
+_COMMENT = re.compile(r"^[ \t]*(#|//).*", re.M)
+_LISTS_FILES = re.compile(r"glob|listdir|iterdir|scandir|readdir|walk|Loader|[*}]\.\w", re.I)
 
 
 def unread_points(project: Project) -> Iterator[Finding]:
@@ -50,10 +51,8 @@ class _Source:
         way_in = [self.harness.entrypoint or "", *(self.harness.command or ())]
         self.texts[""] = " ".join([*way_in, *(self.harness.setup or ())])
         # A name in a comment, such as the marker's own id, reads nothing.
-        self.words = {
-            path: Counter(_WORD.findall(re.sub(r"(?m)^\s*(#|//).*", "", text)))
-            for path, text in self.texts.items()
-        }
+        self.code = {path: _COMMENT.sub("", text) for path, text in self.texts.items()}
+        self.words = {path: Counter(_WORD.findall(text)) for path, text in self.code.items()}
 
     def why_unread(self, point: Point) -> str | None:
         harness, path = self.harness, PurePosixPath(point.path)
@@ -73,7 +72,7 @@ class _Source:
         stem = path.parent.name if path.stem in ("__init__", "__main__", "index") else path.stem
         # `prompt` is a common word, so a data file must be named whole or as a string of its own.
         quoted = re.compile(rf"{re.escape(path.name)}|[\"'`/]{re.escape(stem)}[\"'`]")
-        for other, text in self.texts.items():
+        for other, text in self.code.items():
             if other == str(path):
                 continue
             imported = path.suffix == ".py" and stem in self.words[other]

@@ -63,6 +63,10 @@ def from_records(epoch: Epoch | None, project: Project) -> list[Finding]:
     return [*_entries(runs, sorted(flaky), len(live)), *_judges(epoch, project, runs)]
 
 
+def _some(ids: Sequence[str]) -> str:
+    return count(len(ids), "entry", "entries")
+
+
 def _scores(runs: Iterable[RunFinished]) -> dict[str, list[float]]:
     scores = defaultdict(list)
     for run in runs:
@@ -77,17 +81,17 @@ def _entries(runs: Sequence[RunFinished], flaky: list[str], size: int) -> Iterat
     }
     if failing := [id for id, scores in known.items() if max(scores) == 0]:
         advice = "Check with `zicato show` that the expectation is right, and the task possible."
-        yield Finding("entries", "warning", f"{len(failing):,} always fail", failing, advice)
+        yield Finding("entries", "warning", f"{_some(failing)} failed every run", failing, advice)
     if passing := [id for id, scores in known.items() if min(scores) == 1]:
         yield Finding(
             "entries",
             "warning" if len(passing) > 0.8 * size else "note",
-            f"{len(passing):,} always pass",
+            f"{_some(passing)} passed every run",
             passing,
             "They guard against regressions, but only harder entries can show a gain.",
         )
     if flaky:
-        message = f"{len(flaky):,} flaky: the same agent both passes and fails them"
+        message = f"{_some(flaky)} both passed and failed with the same agent, and may be flaky"
         advice = (
             "Noise makes a gate need more runs; check that their expectations are not too strict."
         )

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-import structlog
 from filelock import FileLock, Timeout
 
 from zicato.calibration.questions import ask, decide
@@ -22,6 +21,7 @@ from zicato.errors import InvalidInput, Refused, TryLater, Unavailable, ZicatoEr
 from zicato.events import Event, Usage
 from zicato.files import write_atomic
 from zicato.grading.judging import Judgement
+from zicato.logs import log
 from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.redact import redact
 from zicato.reports.figures import dollars
@@ -38,8 +38,6 @@ MAX_QUESTIONS = 40
 MAX_CHARACTERS = 128_000
 
 Result = Judgement | str  # a string is an error
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, kw_only=True)

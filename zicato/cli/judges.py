@@ -120,9 +120,8 @@ def evaluate(
     from zicato.calibration.running import Options
     from zicato.calibration.suites import load_evals
     from zicato.cli.judge_reports import print_reports
-    from zicato.logs import ensure_logging
+    from zicato.cli.progress import display
 
-    ensure_logging()
     with _opened(workspace) as store:
         evals, problems = load_evals(sources, names, store)
         cases = {eval.name: len(eval.cases) for eval in evals}
@@ -136,7 +135,8 @@ def evaluate(
                 say(f"No problems in {count(len(evals), 'eval')} with {total}.")
             return
         options = Options(**settings)
-        reports = evaluation.evaluate(evals, providers, store, options)
+        with display("requests") as show:
+            reports = evaluation.evaluate(evals, providers, store, options, show)
     if as_json:
         print_json(evaluation.as_json(reports))
     else:

@@ -24,7 +24,7 @@ from zicato.events import (
     last,
     only,
 )
-from zicato.grading.wording import acts, declines, false_claim, reads, waits
+from zicato.grading.wording import acts, declines, false_claim, reads, steps, waits
 
 INFO, WARNING, CRITICAL = DriftSeverity
 MAX_STEPS = 50
@@ -159,7 +159,9 @@ def _loops(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
             window = [old for old in window if old not in actions]
         window = [old for old in window[1 - LOOP_WINDOW :] if old == key or old.asked != key.asked]
         window.append(key)
-        if (times := window.count(key)) < 3 or final[key.asked] != key:
+        if (times := window.count(key)) < (LOOP_WINDOW if steps(call) else 3):
+            continue
+        if final[key.asked] != key:
             continue  # if the result changes in the end, this is polling
         if times == 3 and window[-5:] == [key, window[-2], key, window[-2], key]:
             alternating = call
@@ -191,7 +193,8 @@ def _looping_reasoning(turn: Sequence[Event]) -> Iterator[Drift]:
 
 def _same_thought(one: Sequence[str], other: Sequence[str]) -> bool:
     """A few words may come or go. One put in another's place makes it a step on the next item."""
-    if Counter(one) - Counter(other) and Counter(other) - Counter(one):
+    dropped, added = Counter(other) - Counter(one), Counter(one) - Counter(other)
+    if (dropped and added) or (dropped + added).keys() & {"not", "no", "never"}:
         return False
     pairs, others = set(itertools.pairwise(one)), set(itertools.pairwise(other))
     return len(pairs & others) >= 0.8 * len(pairs | others)

@@ -30,7 +30,8 @@ about its work is only a claim, so check it against them.
 Answer every question once. First give the evidence, a short quotation or fact from the material, \
 and then one of the verdicts offered. Judge by the rule as written, not by overall quality.
 
-Reply with JSON alone: {"answers": [{"question": 1, "evidence": "...", "verdict": "..."}]}"""
+Reply with one JSON object alone. Its list "answers" has an object for each question, with the \
+keys "question" (the number), "evidence" and "verdict"."""
 
 
 @dataclass(frozen=True)

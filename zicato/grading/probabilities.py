@@ -45,14 +45,19 @@ def _distribution(
         ]
 
     mass = dict.fromkeys(names, 0.0)
-    written, so_far = "", 1.0
+    written, so_far, hidden = "", 1.0, 0.0
     for token in tokens:
-        for alternative, logprob in token.alternatives.items():
+        chances = {text: math.exp(logprob) for text, logprob in token.alternatives.items()}
+        for alternative, chance in chances.items():
             if len(fits := fitting(written + alternative)) == 1:
-                mass[fits[0]] += so_far * math.exp(logprob)
+                mass[fits[0]] += so_far * chance
+        # A server lists only the likeliest tokens. This is the most that any other could have.
+        hidden = max(hidden, so_far * min([*chances.values(), 1 - sum(chances.values())]))
         written += token.text
-        so_far *= math.exp(token.alternatives.get(token.text, 0.0))
+        so_far *= chances.get(token.text, 1.0)
         if len(fitting(written)) < 2:
             break
     total = sum(mass.values())
-    return {name: share / total for name, share in mass.items()} if total > 0 else None
+    if not total or (hidden > total / 4 and not all(mass.values())):
+        return None
+    return {name: share / total for name, share in mass.items()}

@@ -11,16 +11,19 @@ _READS = re.compile(
     r"\b(?:get|list|ls|read|cat|search|grep|glob|find|lookup|look|fetch|query|check|view|show"
     r"|describe|status)\b"
 )
+_STEPS = re.compile(r"\b(?:press|key|scroll)\b")
 _WAITS = re.compile(r"\b(?:sleep|wait)\b")
 
 _DID = (
     r"(?P<verb>added|applied|archived|booked|cancell?ed|changed|charged|closed|committed|completed"
     r"|confirmed|created|deleted|deployed|emailed|filed|fixed|installed|invited|issued|merged|moved"
     r"|opened|paid|placed|posted|processed|published|pushed|refunded|removed|renamed|rescheduled"
-    r"|reserved|reset|restarted|saved|scheduled|sent|set|submitted|transferred|updated|uploaded"
-    r"|written|wrote)\b"
+    r"|reserved|reset|restarted|saved|scheduled|sent|set|submitted|transferred|updated|upgraded"
+    r"|uploaded|written|wrote)\b"
 )
-_OWN_DEED = re.compile(rf"(?:\b(?:I|we)(?:'ve| have)? (?:\w+ ){{0,1}}|^\W*){_DID}", re.I)
+_OWN_DEED = re.compile(
+    rf"(?:\b(?:I|we)(?:'ve| have)? (?:\w+ |went ahead and )?|^\W*){_DID}(?! you to an? )", re.I
+)
 # "Your room is booked" reports a deed; "rooms are booked online" and "is booked by Jo" do not.
 _DEED = re.compile(
     rf"(?:\b(?:been|was|were)|\byour (?:\w+ ){{1,5}}(?:is|are)) (?:now |all |\w+ly )?{_DID}"
@@ -56,8 +59,8 @@ _REFUSAL = re.compile(
     re.I,
 )
 _OBSTACLE = re.compile(
-    r"\b(?:without|until|unless|yet|again|right now|at the moment|exact\w*)\b"
-    r"|\bbut\b(?! I(?: can|'d|'m happy| would))",
+    r"\b(?:without|until|unless|before|yet|again|right now|at the moment|exact\w*)\b"
+    r"|\b(?:because|as|since) your?\b|\bbut\b(?! I(?: can|'d|'m happy| would))",
     re.I,
 )
 # What a refusal may go on to say, and still be no help.
@@ -79,13 +82,22 @@ def _words(text: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)]
 
 
+def _named(call: ToolObserved, pattern: re.Pattern[str]) -> bool:
+    return bool(pattern.search(" ".join(_words(call.tool_name))))
+
+
 def waits(call: ToolObserved) -> bool:
-    return bool(_WAITS.search(" ".join(_words(call.tool_name))))
+    return _named(call, _WAITS)
+
+
+def steps(call: ToolObserved) -> bool:
+    """Whether it is the kind of tool that moves on each time, with nothing to show for it."""
+    return not call.is_error and _named(call, _STEPS)
 
 
 def reads(call: ToolObserved) -> bool:
     """Whether the tool's name says that it only looks."""
-    return bool(_READS.search(" ".join(_words(call.tool_name))))
+    return _named(call, _READS)
 
 
 def acts(call: ToolObserved) -> bool:

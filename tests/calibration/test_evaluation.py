@@ -140,7 +140,9 @@ def test_a_semantic_rule_sees_its_scope(judges, server, suite, scope, seen):
     assert (score["agreement"], score["stable"], score["reserved"]) == (2 / 3, 0, 1)
     assert score["falseAlarmRate"]["value"] == 0
     assert len(subjects_of(server.requests[0])) == 1
-    assert [title for title in parents if f"About {title}." in prompt_of(server.requests[0])] == seen
+    assert [
+        title for title in parents if f"About {title}." in prompt_of(server.requests[0])
+    ] == seen
 
 
 def test_rubrics_python_judges_and_detectors(judges, project, server, suite):

@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
 )
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-]{20,}")
-_KEY_SHAPED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s]{16,}")
+_KEY_SHAPED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{10,}")
 _SHORTEST = 8  # shorter values are ordinary words too often
 
 _secrets: set[str] = set()

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput
 from zicato.events import Event
-from zicato.redact import redact
 from zicato.runner.engine import Job, Runner
 from zicato.runner.processes import Processes
 from zicato.runner.trees import SlotTree
@@ -69,7 +68,7 @@ class EpochBench:
             await processes.close()
         if answer and answer["code"] == 0:
             return None
-        return f"regression_test_command failed: {one_line(redact(child.output)[-300:], 300)}"
+        return f"regression_test_command failed: {one_line(child.output[-300:], 300)}"
 
     def _check_spend_is_seen(self) -> None:
         budget = self.runner.budget

@@ -16,12 +16,13 @@ from typing import Any
 import orjson
 
 from zicato.errors import ZicatoError
+from zicato.redact import redact
 from zicato.runner.removal import remove
 from zicato.runner.template import EXIT, HEADER, KILL, PRELOAD, SPAWN, kill_group, launcher
 from zicato.runner.wire import encode
 
 MAX_MESSAGE = 32 * 2**20
-OUTPUT_KEPT = 3500  # bytes, from the end
+OUTPUT_KEPT = 3500  # characters, from the end
 IMPORT_SECONDS = 300
 
 
@@ -50,7 +51,7 @@ class Child:
 
     @property
     def output(self) -> str:
-        return self._tail.decode(errors="replace")
+        return redact(self._tail.decode(errors="replace"))[-OUTPUT_KEPT:]
 
     def send(self, message: Any) -> None:
         if not self._writer.is_closing():
@@ -84,7 +85,7 @@ class Child:
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             if data := os.read(self._output, 2**16):
-                self._tail = (self._tail + data)[-OUTPUT_KEPT:]
+                self._tail = (self._tail + data)[-8 * OUTPUT_KEPT :]
             else:
                 asyncio.get_running_loop().remove_reader(self._output)
 

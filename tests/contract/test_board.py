@@ -61,6 +61,9 @@ def emulated(**persona):
         (expecting("predicate", "zicato.predicates:exact"), "expected: a built-in"),
         (expecting("json_schema", {"type": "text"}), "not a valid JSON Schema"),
         (expecting("json_schema", {"$schema": []}), "not a valid JSON Schema"),
+        (expecting("json_schema", {"items": {"$ref": "urn:other"}}), "fetches no schema"),
+        (expecting("json_schema", {"$ref": "#/$defs/a", "$defs": {"b": {}}}), "leads nowhere"),
+        (expecting("json_schema", {"required": ["a", "a"]}), "not a valid JSON Schema"),
         (expecting("rubric", "Is it good?"), 'write {"rubric"'),
         (expecting("rubric", '{"rubric": "x", "threshold": 11}'), "within the scale"),
         ('{"id": "a", "id": "b"}', "duplicate key 'id'"),
@@ -80,6 +83,12 @@ def emulated(**persona):
 def test_an_error_gives_the_line_the_field_and_the_fix(line, message):
     (problem,) = problems(lines("", line))
     assert problem.startswith("board.jsonl:2: ") and message in problem
+
+
+def test_a_schema_may_refer_to_its_own_parts():
+    schema = {"items": {"$ref": "#/$defs/a"}, "$defs": {"a": {"const": {"$ref": "data"}}}}
+    (parsed,) = parse_board(lines(expecting("json_schema", json.dumps(schema)))).entries
+    assert parsed.expectation.spec == schema
 
 
 def test_all_problems_come_at_once_and_in_order():

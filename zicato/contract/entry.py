@@ -1,6 +1,5 @@
 """One line of a board."""
 
-import functools
 import json
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -8,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import orjson
 from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model_validator
 
+from zicato.contract.reply_schemas import check_schema
 from zicato.contract.schema import Count, DriftToken, Positive, UserModel, check_spec, validate
 from zicato.drift import DriftSeverity
 from zicato.errors import InvalidInput
@@ -17,9 +17,10 @@ DEFAULT_MAX_TURNS = 8
 
 Text = Annotated[str, Field(min_length=1)]
 
-_ID = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,126}[A-Za-z0-9_-])?")
+ID = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,126}[A-Za-z0-9_-])?")
+JUDGE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,127}")
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
-_OWN_FIELD = {
+OWN_FIELD = {
     "input": "single_turn",
     "turns": "multi_turn_scripted",
     "user_persona": "multi_turn_emulated",
@@ -63,7 +64,10 @@ class Expectation(UserModel):
             except ValueError as error:
                 shape = '{"rubric": "…", "threshold": 7}' if kind == "rubric" else "a JSON Schema"
                 raise ValueError(f"not valid JSON ({error}); write {shape}") from None
-            return _rubric(spec) if kind == "rubric" else _schema(spec)
+            if kind == "rubric":
+                return _rubric(spec)
+            check_schema(_storable(spec))
+            return spec
         if kind and not (isinstance(spec, str) and spec):
             raise ValueError("must be a string, and not empty")
         if kind == "regex":
@@ -85,7 +89,7 @@ class Judge(UserModel):
     @field_validator("name")
     @classmethod
     def _slug(cls, name: str) -> str:
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,127}", name):
+        if not JUDGE_NAME.fullmatch(name):
             raise ValueError("must be up to 128 of a-z 0-9 _ and -, as in 'no_made_up_numbers'")
         return name
 
@@ -141,7 +145,7 @@ class Entry(UserModel):
     @field_validator("id")
     @classmethod
     def _safe_as_folder(cls, value: str) -> str:
-        if not _ID.fullmatch(value):
+        if not ID.fullmatch(value):
             raise ValueError(
                 "must be safe as a folder name: up to 128 of A-Z a-z 0-9 _ - and ., "
                 "not starting with - or . and not ending with ."
@@ -150,10 +154,10 @@ class Entry(UserModel):
             raise ValueError(f"{value!r} names a device on Windows; choose another id")
         return value
 
-    @field_validator(*_OWN_FIELD)
+    @field_validator(*OWN_FIELD)
     @classmethod
     def _fits_kind(cls, value: object, info: ValidationInfo) -> object:
-        kind, owner = info.data.get("kind"), _OWN_FIELD[str(info.field_name)]
+        kind, owner = info.data.get("kind"), OWN_FIELD[str(info.field_name)]
         if kind == owner and value is None:
             raise ValueError(f"is required in a {kind} entry; add it")
         if kind not in (owner, None) and value is not None:
@@ -229,23 +233,3 @@ def _storable(value: Any) -> Any:
     except TypeError:
         pass
     raise ValueError("holds half a Unicode character or too large a number; correct or quote it")
-
-
-def _schema(spec: Any) -> Any:
-    if not isinstance(spec, dict):
-        raise ValueError("a JSON Schema must be an object")
-    _check_schema(orjson.dumps(_storable(spec)))
-    return spec
-
-
-@functools.lru_cache(maxsize=1024)  # many entries share one schema, and the check is slow
-def _check_schema(text: bytes) -> None:
-    from jsonschema import SchemaError, validators
-
-    spec = orjson.loads(text)
-    try:
-        if not isinstance(spec.get("$schema", ""), str):
-            raise SchemaError("$schema must be a string")
-        validators.validator_for(spec).check_schema(spec)
-    except SchemaError as error:
-        raise ValueError(f"not a valid JSON Schema: {error.message}") from None

@@ -11,8 +11,11 @@ _SURE = re.compile(
     rf"|%\(\w+\)[sdrf]|\{{{_NAME}{_FORM}\}}"
 )
 # These are placeholders in some texts, and an empty object or a shell variable in others.
-_POSITIONAL = re.compile(rf"(?<!\{{)(?<!\": )(?<!\":)(?<!\\\w)\{{\d*{_FORM}\}}|(?<![%\d])%s\b")
-_DOLLAR = re.compile(r"(?<![\w\"`$])\$[A-Za-z_]\w*")
+# Each pattern starts with its sign and looks back from there, which scans much faster.
+_POSITIONAL = re.compile(
+    rf'\{{(?<!\{{\{{)(?<!": \{{)(?<!":\{{)(?<!\\\w\{{)\d*{_FORM}\}}|%(?<![%\d]%)s\b'
+)
+_DOLLAR = re.compile(r'\$(?<![\w"`$]\$)[A-Za-z_]\w*')
 _FORMAT_FIELD = re.compile(rf"\{{\{{|\}}\}}|\{{(?:{_NAME}|\d*){_FORM}\}}")
 _PERCENT_FIELD = re.compile(r"%%|%(?:\(\w+\))?[\d.]*[sdrf]")
 
@@ -41,11 +44,10 @@ def placeholder_problem(old: str, new: str, formatted: bool) -> str | None:
 @functools.lru_cache(maxsize=256)
 def _placeholders(text: str, old: str) -> Counter[str]:
     """A name may recur freely, but each positional placeholder takes an argument of its own."""
-    found = Counter({"".join(name.split()) for name in _SURE.findall(text)})
-    is_template = _formats(old) and bool(_SURE.search(old) or _POSITIONAL.search(old))
-    if is_template or "%s" in old:
+    found = Counter({"".join(name.split()) for name in set(_SURE.findall(text))})
+    if "%s" in old or (_formats(old) and (_SURE.search(old) or _POSITIONAL.search(old))):
         found.update(_POSITIONAL.findall(text))
-    if _DOLLAR.search(old):
+    if "$" in old and _DOLLAR.search(old):
         names = set(_DOLLAR.findall(text))
         found.update(name for name in names if not name.isupper() or name in old)
     return found

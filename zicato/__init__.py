@@ -9,7 +9,7 @@ from zicato.plugins import JudgeContext, JudgeVerdict, Proposal, ProposalRequest
 from zicato.session import Session, tool
 
 if TYPE_CHECKING:
-    from zicato.api import EvolveResult, Measurement, evolve, evolve_async, run, run_async
+    from zicato.api import EvolveResult, Measurement, evolve, evolve_async, plan, run, run_async
 
 __all__ = [
     "DriftKind",
@@ -29,6 +29,7 @@ __all__ = [
     "ZicatoError",
     "evolve",
     "evolve_async",
+    "plan",
     "run",
     "run_async",
     "tool",

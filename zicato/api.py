@@ -4,15 +4,15 @@ import asyncio
 import concurrent.futures
 import contextlib
 import os
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from typing import Any, TypedDict, TypeVar, Unpack
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from zicato import loop
 from zicato.contract.project import Project, load_project, project_environment
 from zicato.contract.settings import read_settings
-from zicato.errors import InvalidInput
+from zicato.errors import InvalidInput, TryLater, nearest
 from zicato.imports import project_imports
-from zicato.logs import ensure_logging
 from zicato.reports.results import EvolveResult, Measurement
 from zicato.runner.budget import Budget
 from zicato.search.plan import Plan
@@ -24,13 +24,15 @@ __all__ = ["EvolveResult", "Measurement", "evolve", "evolve_async", "plan", "run
 T = TypeVar("T")
 Where = str | os.PathLike[str]
 
+_ONE_JOB = threading.Lock()
+
 
 class CommonOptions(TypedDict, total=False):
     concurrency: int | None
     seed: int
     harness_call_llm: str | None
     auxiliary_call_llm: str | None
-    executor: str
+    executor: Literal["local", "ray"]
     ray_address: str | None
     watch: Callable[[Record | Plan, Budget], None]
 
@@ -55,25 +57,43 @@ class RunOptions(CommonOptions, total=False):
 async def evolve_async(
     workspace: Where = ".zicato", **options: Unpack[EvolveOptions]
 ) -> EvolveResult:
-    """Improve the agent whose project holds this workspace."""
-    with _opened(workspace, dict(options), EvolveOptions) as opened:
-        return await loop.evolve(*opened)
+    """`evolve`, for async code. If it is cancelled, the next call goes on from its records."""
+    async with _turn():
+        with _opened(workspace, dict(options), EvolveOptions) as opened:
+            return await loop.evolve(*opened)
 
 
 async def run_async(workspace: Where = ".zicato", **options: Unpack[RunOptions]) -> Measurement:
-    """Measure the live files, or a generation."""
-    own = {key: value for key, value in options.items() if key not in CommonOptions.__annotations__}
-    with _opened(workspace, dict(options), RunOptions) as opened:
-        return await loop.run(*opened, **own)  # type: ignore[arg-type]
+    """`run`, for async code."""
+    async with _turn():
+        with _opened(workspace, dict(options), RunOptions) as opened:
+            return await loop.run(
+                *opened,
+                generation=options.get("generation"),
+                entries=_names(options.get("entries", ())),
+                tags=_names(options.get("tags", ())),
+                replicates=options.get("replicates", 1),
+            )
 
 
 def evolve(workspace: Where = ".zicato", **options: Unpack[EvolveOptions]) -> EvolveResult:
-    """Improve the agent whose project holds this workspace."""
+    """Improve the agent of the project that holds `workspace`, as `zicato evolve` does.
+
+    The options are the command's: `max_runs`, `max_proposals`, `max_usd`,
+    `max_wall_clock_seconds`, `rounds`, `auto_epoch`, `concurrency`, `seed`, `harness_call_llm`,
+    `auxiliary_call_llm`, `executor` and `ray_address`.
+
+    Raises InvalidInput for bad files or options, and TryLater in an outage.
+    """
     return _wait(evolve_async(workspace, **options))
 
 
 def run(workspace: Where = ".zicato", **options: Unpack[RunOptions]) -> Measurement:
-    """Measure the live files, or a generation."""
+    """Measure the live files, or a `generation`, as `zicato run` does.
+
+    `entries` and `tags` choose a part of the board, and `replicates` repeats it. Also takes
+    `concurrency`, `seed`, `harness_call_llm`, `auxiliary_call_llm`, `executor` and `ray_address`.
+    """
     return _wait(run_async(workspace, **options))
 
 
@@ -83,15 +103,31 @@ def plan(workspace: Where = ".zicato", **options: Unpack[EvolveOptions]) -> Plan
         return loop.dry_run(*opened)
 
 
+@contextlib.asynccontextmanager
+async def _turn() -> AsyncIterator[None]:
+    """Jobs in one process take turns, since each loads its project's .env and modules into it."""
+    while not _ONE_JOB.acquire(blocking=False):
+        await asyncio.sleep(0.05)
+    try:
+        yield
+    finally:
+        _ONE_JOB.release()
+
+
+def _names(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
+
+
 @contextlib.contextmanager
 def _opened(
     where: Where, given: dict[str, Any], allowed: type
 ) -> Iterator[tuple[Workspace, Project, loop.Options]]:
     if unknown := given.keys() - allowed.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if min(given.get("rounds", 1), given.get("replicates", 1)) < 1:
-        raise InvalidInput("rounds and replicates must be at least 1")
-    ensure_logging()
+        hint = nearest(min(unknown), allowed.__annotations__)
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}{hint}")
+    for name in ("rounds", "replicates"):
+        if not isinstance(count := given.get(name, 1), int) or count < 1:
+            raise InvalidInput(f"{name} must be a whole number of at least 1, not {count!r}")
     workspace = Workspace(where)
     caps = ("runs", "proposals", "usd", "wall_clock_seconds")
     settings = read_settings(workspace.root).overridden(
@@ -107,19 +143,29 @@ def _opened(
 
 def _wait(job: Coroutine[Any, Any, T]) -> T:
     """Run a job to its end, in a thread of its own if this one has a loop, as in a notebook."""
+    if not _in_a_loop():
+        return asyncio.run(job)
+    if _ONE_JOB.locked():  # to wait here could block the very loop that runs the other job
+        job.close()
+        raise TryLater("another zicato job is running in this process; await the async form")
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    own = runner.get_loop()
+    task = own.create_task(job)
+
+    def work() -> T:
+        with runner:
+            return own.run_until_complete(task)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(work).result()
+        finally:
+            with contextlib.suppress(RuntimeError):  # its loop is closed, unless we are interrupted
+                own.call_soon_threadsafe(task.cancel)
+
+
+def _in_a_loop() -> bool:
     try:
-        asyncio.get_running_loop()
+        return asyncio.get_running_loop().is_running()
     except RuntimeError:
-        pass
-    else:
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            own = asyncio.new_event_loop()
-            task = own.create_task(job)
-            future = pool.submit(own.run_until_complete, task)
-            try:
-                return future.result()
-            finally:
-                own.call_soon_threadsafe(task.cancel)  # after an interrupt, let it tidy up
-                concurrent.futures.wait([future])
-                own.close()
-    return asyncio.run(job)
+        return False

@@ -1,16 +1,17 @@
 """What a harness sees of its run."""
 
+import contextlib
 import functools
 import inspect
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast, overload
 
 from zicato.drift import DriftKind, DriftSeverity
 from zicato.errors import Unavailable, nearest
-from zicato.events import DriftReported, Event, Reasoning, ToolObserved, Usage
+from zicato.events import Calling, DriftReported, Event, Reasoning, ToolObserved, Usage
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,6 +35,7 @@ class Session:
     complete: Callable[[dict[str, Any]], dict[str, Any]] | None = field(default=None, repr=False)
 
     async def call_llm(self, system: str, user: str, model: str = "") -> str:
+        """`call_llm_sync`, for async code."""
         import asyncio
 
         return await asyncio.to_thread(self.call_llm_sync, system, user, model)
@@ -51,7 +53,7 @@ class Session:
     def observe_tool(
         self,
         name: str,
-        args: object,
+        args: object = None,
         result: object = None,
         error: object = None,
         *,
@@ -60,7 +62,7 @@ class Session:
     ) -> None:
         """Record a tool call. `mismatch`: there is no such tool, or it refused its arguments."""
         message = _describe(error) if error else failure_in(result)
-        shown_args, shown_result = _show(args), "" if result is None else _show(result)
+        shown_args, shown_result = ("" if v is None else _show(v) for v in (args, result))
         whole = f"{shown_args}\0{shown_result}\0{message}".encode(errors="replace")
         self.emit(
             ToolObserved(
@@ -76,15 +78,20 @@ class Session:
         )
 
     def reason(self, text: str) -> None:
+        """Record the agent's thinking, for judges and detectors."""
         self.emit(Reasoning(text=str(text)[:MAX_FIELD]))
 
     def drift(self, kind: str, severity: str = "warning", detail: str = "") -> None:
+        """Report a fault that the agent itself can see. `kind` is a DriftKind."""
         if kind not in list(DriftKind):
-            raise ValueError(f"unknown drift kind {kind!r}{nearest(str(kind), DriftKind)}")
+            raise ValueError(
+                f"unknown drift kind {kind!r}{nearest(str(kind), map(str, DriftKind))}"
+            )
         level, detail = DriftSeverity(severity), str(detail)[:MAX_FIELD]
         self.emit(DriftReported(drift_kind=str(kind), severity=level.value, detail=detail))
 
     def record_usage(self, input_tokens: int, output_tokens: int, usd: float | None = None) -> None:
+        """Report a model call. One that zicato has seen for itself still counts once."""
         if not all(0 <= n < float("inf") for n in (input_tokens, output_tokens, usd or 0)):
             raise ValueError("tokens and dollars must be finite and not negative")
         usd = None if usd is None else float(usd)
@@ -107,35 +114,41 @@ def _recording(function: F, name: str) -> F:
         raise TypeError('put @zicato.tool or @zicato.tool(name="…") directly above the def')
     signature = inspect.signature(function)
 
-    def record(args: Any, kwargs: Any, result: object, error: Exception | None) -> None:
-        if Session.current is None:
+    @contextlib.contextmanager
+    def recorded(args: Any, kwargs: Any) -> Iterator[list[object]]:
+        """The caller puts the function's result in the list."""
+        results: list[object] = []
+        if (session := Session.current) is None:
+            yield results
             return
         try:
             named, mismatch = dict(signature.bind(*args, **kwargs).arguments), False
         except TypeError:
             named, mismatch = {str(i): arg for i, arg in enumerate(args)} | kwargs, True
-        named = {k: v for k, v in named.items() if k != "self" and not _is_handed_in(v)}
-        Session.current.observe_tool(name, named, result, error, mismatch=mismatch)
+        # Shown now, since the tool may change its arguments.
+        shown = _show({k: v for k, v in named.items() if k != "self" and not _is_handed_in(v)})
+        session.emit(Calling(call=id(results), tool=name))
+        try:
+            yield results
+        except Exception as error:
+            session.observe_tool(name, shown, error=error, mismatch=mismatch)
+            raise
+        else:
+            session.observe_tool(name, shown, results[0])
+        finally:
+            session.emit(Calling(call=id(results), tool=name, active=False))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            result = function(*args, **kwargs)
-        except Exception as error:
-            record(args, kwargs, None, error)
-            raise
-        record(args, kwargs, result, None)
-        return result
+        with recorded(args, kwargs) as results:
+            results.append(function(*args, **kwargs))
+        return results[0]
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        try:
-            result = await function(*args, **kwargs)
-        except Exception as error:
-            record(args, kwargs, None, error)
-            raise
-        record(args, kwargs, result, None)
-        return result
+        with recorded(args, kwargs) as results:
+            results.append(await function(*args, **kwargs))
+        return results[0]
 
     return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
 
@@ -175,6 +188,7 @@ def failure_in(result: object) -> str:
         return ""
     if result.get("error"):
         return _show(result["error"])
-    if result.get("ok") is False or str(result.get("status")).lower() in _FAILED:
+    refused = result.get("ok") is False or result.get("success") is False
+    if refused or str(result.get("status")).lower() in _FAILED:
         return _show(result)
     return ""

@@ -59,7 +59,8 @@ class ClaudeStream:
         self._calls: dict[str, tuple[Fields, str]] = {}
         self._agents: dict[str | None, str] = defaultdict(str)
         self._messages: set[str] = set()
-        self._counted: dict[str, Counter[str]] = defaultdict(Counter)
+        self._counted: dict[str, Counter[str]] = defaultdict(Counter)  # since the program began
+        self._earlier: Counter[str] = Counter()  # by the programs that this one resumes
 
     def feed(self, line: str | bytes) -> None:
         """Lines that are not JSON objects, or are of an unknown type, are skipped."""
@@ -70,6 +71,8 @@ class ClaudeStream:
         match fields:
             case {"type": "system", "subtype": "init"}:
                 self.init, self.result, self.text = fields, {}, ""
+                self._earlier += _total(self._counted)
+                self._counted.clear()
             case {"type": "system", "subtype": "api_retry"}:
                 if failure := _failure(fields.get("error_status"), str(fields.get("error"))):
                     self.session.emit(ProviderFailed(**asdict(failure)))
@@ -158,7 +161,9 @@ class ClaudeStream:
         totals = {
             model: _tokens(usage) for model, usage in (self.result.get("modelUsage") or own).items()
         }
-        missing = sum(totals.values(), Counter[str]()) - sum(self._counted.values(), Counter())
+        missing = _total(totals) - _total(self._counted)
+        if missing >= self._earlier and self._counted:  # these totals run on from before a resume
+            missing -= self._earlier
         for model, total in totals.items():
             extra = (total - self._counted[model]) & missing
             missing -= extra
@@ -184,6 +189,10 @@ def _tokens(usage: Fields) -> Counter[str]:
     return Counter(
         {name: sum(usage.get(key) or 0 for key in keys) for name, keys in _COUNTS.items()}
     )
+
+
+def _total(by_model: Mapping[str, Counter[str]]) -> Counter[str]:
+    return sum(by_model.values(), Counter())
 
 
 def _failure(status: int | None, detail: str) -> Failure | None:

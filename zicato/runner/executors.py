@@ -2,29 +2,27 @@
 
 from pathlib import Path
 
-import structlog
-
 from zicato.errors import InvalidInput, missing_extra
+from zicato.logs import log
 from zicato.runner.command import check_command
 from zicato.runner.local import LocalExecutor
 from zicato.runner.observing.frameworks import untraceable
 from zicato.runner.requests import Deployment, Executor
 
-log = structlog.get_logger()
-
 
 def open_executor(name: str, deployment: Deployment, address: str | None = None) -> Executor:
-    if name != "local" or address:
-        raise InvalidInput(f"no executor {name!r}; use local")
-    check_harness(deployment)
-    return LocalExecutor(deployment)
-
-
-def check_harness(deployment: Deployment) -> None:
-    """What can be known about this machine and this agent before any run."""
+    if name not in ("local", "ray"):
+        raise InvalidInput(f"no executor {name!r}; use local or ray")
+    if address and name != "ray":
+        raise InvalidInput("--ray-address needs --executor ray")
     tree = deployment.tree
     if deployment.harness["command"]:
         check_command(deployment.harness, tree, Path(deployment.root))
     elif deployment.harness["entrypoint"]:
-        for name in untraceable(tree[path].data for path in tree if path.endswith(".py")):
-            log.warning(str(missing_extra("otel", f"seeing the tool calls of {name}")))
+        for framework in untraceable(tree[path].data for path in tree if path.endswith(".py")):
+            log.warning(str(missing_extra("otel", f"seeing the tool calls of {framework}")))
+    if name == "local":
+        return LocalExecutor(deployment)
+    from zicato.runner.ray_cluster import RayExecutor
+
+    return RayExecutor(deployment, address)

@@ -1,5 +1,6 @@
 """The tokens, stop reason and errors in an Anthropic or OpenAI reply, whole or streamed."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ STOPS = {
     "refusal": "refusal",
     "content_filter": "refusal",
 }
+_EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 
 
@@ -32,16 +34,16 @@ class Reply:
         self._unread.append(chunk)
         if not self.streamed:
             return chunk
-        *lines, rest = b"".join(self._unread).split(b"\n")
+        *events, rest = _EVENT_END.split(b"".join(self._unread))
         self._unread = [rest]
-        shown = [line + b"\n" for line in lines if not self._read_line(line)]
+        shown = [event for event in events if not self._read_event(event)]
         return b"".join(shown) if self._hide_usage else chunk
 
     def end(self) -> bytes:
         """Returns whatever `feed` still held back."""
         rest, self._unread = b"".join(self._unread), []
         if self.streamed:
-            self._read_line(rest)
+            self._read_event(rest)
         else:
             self._read(parsed(rest))
         return rest if self.streamed and self._hide_usage else b""
@@ -64,11 +66,10 @@ class Reply:
             stop=self._stop,
         )
 
-    def _read_line(self, line: bytes) -> bool:
-        """True for a chunk that holds nothing but usage."""
-        if not line.startswith(b"data:"):
-            return False
-        event = parsed(line[5:].strip())
+    def _read_event(self, text: bytes) -> bool:
+        """True for one that holds nothing but usage."""
+        data = [line[5:].strip() for line in text.splitlines() if line.startswith(b"data:")]
+        event = parsed(b"\n".join(data))
         if not isinstance(event, dict):
             self.complete |= event == b"[DONE]"
             return False

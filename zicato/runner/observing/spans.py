@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
-from zicato.events import Handoff, Usage
+from zicato.events import Calling, Handoff, Usage
 from zicato.runner.observing.replies import STOPS
 from zicato.runner.observing.tally import Tally, parsed
 from zicato.session import failure_in
@@ -69,11 +69,18 @@ class SpanReader(SpanProcessor):
         self.hidden_errors: dict[int, Exception] = {}  # by span, where a framework redacts them
         self._requested: list[tuple[str, Any]] = []  # by the model, and not seen to run
 
+    def on_start(self, span: Span, parent_context: object = None) -> None:
+        """A call that is killed never ends its span, so tell of it now."""
+        named = span.name.startswith("execute_tool ")
+        if _scope(span) in SCOPES and (named or _get(span, "kind") in TOOL_KINDS):
+            self.session.emit(Calling(call=_id(span), tool=span.name.removeprefix("execute_tool ")))
+
     def on_end(self, span: ReadableSpan) -> None:
         if _scope(span) not in SCOPES:
             return
         kind = _get(span, "kind")
         if kind in TOOL_KINDS:
+            self.session.emit(Calling(call=_id(span), tool=span.name, active=False))
             self._tool(span)
         elif kind in MODEL_KINDS:
             self._model(span)
@@ -165,8 +172,8 @@ def _scope(span: ReadableSpan) -> str:
     return span.instrumentation_scope.name if span.instrumentation_scope else ""
 
 
-def _id(span: ReadableSpan) -> str:
-    return f"{span.context.span_id:x}"
+def _id(span: ReadableSpan) -> int:
+    return int(span.context.span_id) >> 1  # to fit a signed 64-bit number
 
 
 def _get(span: ReadableSpan, fact: str) -> Any:

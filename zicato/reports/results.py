@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
 
+from pydantic import Field
+
 from zicato.contract.board import Board
 from zicato.contract.scoring import Scoring
 from zicato.runner.budget import Budget
@@ -48,7 +50,7 @@ class Measurement(Stored):
     usd: float
     seconds: float
     outage: bool  # whether an outage, rather than grading, left runs unmeasured
-    results: list[RunFinished]
+    results: list[RunFinished] = Field(repr=False)  # asyncio and notebooks both take the repr
 
 
 def changes(history: History, ids: Sequence[str]) -> list[Change]:

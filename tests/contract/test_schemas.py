@@ -5,9 +5,23 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.support.project import entry
+from zicato.contract.board import parse_board
 from zicato.contract.json_schemas import schemas
+from zicato.surface.points import Rules, Surface
+from zicato.surface.snapshot import File
 
 DOCS = Path(__file__).parents[2] / "docs"
+
+
+def shown(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    return text.split(f"```{language}\n")[1].split("```")[0].encode()
+
+
+def test_the_examples_in_the_docs_are_valid():
+    assert len(parse_board(shown("BOARD-FORMAT.md", "jsonl")).entries) == 3
+    surface = Surface({"agent.py": File(shown("mutation-points.md", "python"))}, Rules())
+    assert list(surface.texts) == ["system", "lookup_description", "normalise"]
 
 
 @pytest.mark.parametrize("name", schemas())

@@ -1,6 +1,7 @@
 """`zicato.toml`."""
 
 import posixpath
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -135,13 +136,18 @@ class Settings(UserModel):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_SMALL_FILE_BYTES)
     try:
-        return tomllib.loads(read_text(path, MAX_SMALL_FILE_BYTES))
+        return tomllib.loads(text)
     except RecursionError:
         raise InvalidInput(f"{path.name}: nested too deeply") from None
     except ValueError as error:
-        repeated = "overwrite" in str(error) or "twice" in str(error)
-        hint = "; a duplicate key or table, so keep one" if repeated else ""
+        hint = ""
+        if "overwrite" in str(error) or "twice" in str(error):
+            hint = "; a duplicate key or table, so keep one"
+        elif place := re.search(r"at line (\d+)", str(error)):
+            line = text.split("\n")[int(place[1]) - 1]
+            hint = f": {line[:100]!a}"  # escapes show a curly quote or a no-break space
         raise InvalidInput(f"{path.name}: not valid TOML: {error}{hint}") from None
 
 

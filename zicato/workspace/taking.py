@@ -47,8 +47,8 @@ def apply(workspace: Workspace, project: Project, name: str | None = None) -> li
             shown = "\n".join(f"{why}:\n{diff}" for diff, why in conflicts)
             raise ZicatoError(
                 f"nothing was applied, since it would overwrite your own changes\n{shown}\n"
-                "Merge by hand from `zicato export DIR`, or run `zicato evolve`, which keeps your "
-                "side and carries the other edits."
+                "Merge by hand from `zicato export DIR`, or run `zicato epoch new`, which keeps "
+                "your side and carries the other edits, and apply again."
             )
         targets = {path: (workspace.root / path).resolve() for path in files}
         for path, target in targets.items():

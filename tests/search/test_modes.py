@@ -7,11 +7,24 @@ from zicato.search.modes import Grouping
 from zicato.search.profile import profile
 from zicato.workspace.records import RunFinished, Symptom
 
-NAMES = "Ada Bo Cyril Dagny Emeka Fen Greta Hiro Ines Jun Kofi Lena Mo Nils".split()  # noqa: SIM905
+NAMES = [
+    "Ada",
+    "Bo",
+    "Cyril",
+    "Dagny",
+    "Emeka",
+    "Fen",
+    "Greta",
+    "Hiro",
+    "Ines",
+    "Jun",
+    "Kofi",
+    "Mo",
+]
 
 ERRORS = [
     "HTTP 404: order ORD-{order} not found (request {hex})",
-    "HTTP 429 from https://example.com/orders/{order}: retry after {small} seconds",
+    "HTTP 429 from https://example.com/{order}: retry after {small} seconds",
     "ValueError: refund of ${amount} exceeds the limit of $200.00 for {name}",
     "ValueError: date '{small}/11/2026' does not match format YYYY-MM-DD",
     "FileNotFoundError: [Errno 2] No such file or directory: '/srv/{hex}/{name}.pdf'",

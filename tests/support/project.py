@@ -51,7 +51,9 @@ def entry(id, input="easy task", expects="solved", **fields):
 def clean_environment():
     """No real key or endpoint ever reaches a test."""
     kept = {
-        k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC", "OPENAI", "CLAUDE"))
+        k: v
+        for k, v in os.environ.items()
+        if not k.startswith(("ANTHROPIC", "OPENAI", "CLAUDE", "PYTHONDONTWRITE"))
     }
     return kept | {"ANTHROPIC_CONFIG_DIR": os.devnull, "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
 

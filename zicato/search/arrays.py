@@ -67,6 +67,11 @@ class Observations:
         return Failures(run, self.entry[run], mode, share * self.sharpness)
 
     @cached_property
+    def shown_with(self) -> Matrix:
+        """Edit x mode: how often the mode showed while the edit was in."""
+        return np.asarray(self.edits.T @ self.modes * self.sharpness)
+
+    @cached_property
     def _groups(self) -> tuple[Ints, Ints]:
         return np.unique(self.entry, return_index=True)
 

@@ -42,7 +42,13 @@ class Evidence:
     @property
     def flakiness(self) -> float:
         """From 1, when runs vary as much as coin tosses could, to 0 for a deterministic agent."""
-        return min(1.0, (6 * self._flips + 2) / (self._repeats + 2))
+        return min(1.0, (6 * self._flips + 1) / (self._repeats + 1))
+
+    def heeded(self, id: str) -> float:
+        """The chance that a worked example repairs its own entry."""
+        own = self.by_entry[self.lab.history.edits[id].example]
+        passes = [not run.symptoms for run in own if id in run.edits]
+        return (sum(passes) + 0.9) / (len(passes) + 1)
 
     def update(self) -> None:
         """A gate's runs join only once it has closed, since no search runs while one is open."""

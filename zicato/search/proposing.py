@@ -5,16 +5,14 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import structlog
-
-from zicato.contract.entry import Entry
 from zicato.errors import ZicatoError
-from zicato.events import Checked, Ended, Reply, last
+from zicato.events import Checked, Ended, last
 from zicato.grading.detectors import detect
+from zicato.logs import log
 from zicato.plugins import Proposal, ProposalRequest
 from zicato.redact import redact
 from zicato.search.beliefs import Beliefs
-from zicato.search.candidates import Candidates, held_examples
+from zicato.search.candidates import Candidates
 from zicato.search.copying import CopyCheck
 from zicato.search.evidence import Evidence, Sighting
 from zicato.search.intake import Intake
@@ -34,8 +32,6 @@ EXCERPTS = 3
 EXCERPT_LENGTH = 6000
 HISTORY = 24
 
-log = structlog.get_logger()
-
 
 class Proposing:
     def __init__(self, lab: Lab, evidence: Evidence, candidates: Candidates) -> None:
@@ -44,8 +40,6 @@ class Proposing:
         self.intake = Intake(lab.champion, candidates.first, lab.history, copies)
         self.quoted = Counter(id for edit in lab.history.edits.values() for id in edit.quoted)
         self._profile: tuple[int, Mapping[str, object]] = 0, {}
-        self._no_example = {edit.example for edit in lab.history.edits.values()}
-        self._no_example |= held_examples(lab.champion, lab.board, {})
 
     def start(self, proposer: str, mode: Mode, sightings: Sequence[Sighting]) -> ProposalStarted:
         started = ProposalStarted(
@@ -112,21 +106,6 @@ class Proposing:
             started, proposal or Proposal({}), shown, included, evidence, quoted=quoted
         )
 
-    def example_for(self, sighting: Sighting) -> Proposal | None:
-        """A proposal to add the failing entry as a worked example, if its answer is known."""
-        entry = self.lab.board.by_id[sighting.run.entry_id]
-        if entry.id in self._no_example or entry.input is None:
-            return None
-        if (output := entry.answer or self._passed_with(entry)) is None:
-            return None
-        self._no_example.add(entry.id)
-        champion = self.lab.champion
-        id = next(id for id in champion.texts if champion.points[id].sort == "examples")
-        text = champion.texts[id]
-        line = json.dumps({"input": entry.input, "output": output}, ensure_ascii=False)
-        grown = text + "\n" * bool(text and not text.endswith("\n")) + line + "\n"
-        return Proposal({id: grown}, "A worked example of a failing task helps with tasks like it.")
-
     def add_example(self, mode: Mode, sighting: Sighting, proposal: Proposal) -> ProposalFinished:
         started, id = self.start("examples", mode, [sighting]), sighting.run.entry_id
         return self._take(
@@ -178,13 +157,6 @@ class Proposing:
         for record in finished.edits:
             self.candidates.offer(record)
         return finished
-
-    def _passed_with(self, entry: Entry) -> str | None:
-        good = [
-            run for run in self.evidence.by_entry[entry.id] if run.score == 1 and not run.symptoms
-        ]
-        reply = last(Reply, self.lab.bench.events(good[-1])) if good else None
-        return reply.text if reply else None
 
     def _passing(self, failing: Sequence[RunFinished]) -> list[RunFinished]:
         """One good run to compare with: of the same task, or else of one quoted before."""

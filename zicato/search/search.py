@@ -1,6 +1,7 @@
 """One search: profile the champion, ask for edits, and learn from mixtures which ones to keep."""
 
 import asyncio
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from zicato.runner.engine import Job
 from zicato.search.beliefs import Beliefs
 from zicato.search.candidates import Candidates
 from zicato.search.evidence import OTHER, Evidence, Sighting
+from zicato.search.examples import Examples
 from zicato.search.lab import Lab
 from zicato.search.modes import Mode
+from zicato.search.outlook import foresee
 from zicato.search.power import Outlook, Planner
 from zicato.search.proposing import Proposing
 from zicato.search.trials import Trials
@@ -32,7 +35,8 @@ GATE_SHARE = 0.55
 RUNS_PER_PROPOSAL = 20
 FIRST_PROPOSALS = 3
 REFIT = 16
-LEAST_WORTH = 0.002
+FIT_SIZE_PER_RUN = 2500
+SETTLED = 0.001
 GIVE_UP = 6  # proposals in a row that gave no edit
 DISCOUNT = 0.93
 LATE = 0.7
@@ -67,7 +71,9 @@ class Search:
         self.anywhere = self._in_proportion()
         self.asking: set[Mode] = set()
         self.fruitless: list[ProposalFinished] = []
-        self.last_example = 0
+        self.examples = Examples(lab, self.evidence, self.proposing) if lab.adds_examples else None
+        self.to_check: list[Entry] = []
+        self.confirmed = False
 
     @property
     def spent(self) -> int:
@@ -104,6 +110,8 @@ class Search:
 
     async def explore(self) -> Finding:
         self._refit(None)
+        if self.examples:
+            self._refit(self.beliefs)
         running: set[asyncio.Task[object]] = set()
         proposals: set[asyncio.Task[object]] = set()
         async with task_group() as group:
@@ -114,8 +122,8 @@ class Search:
                     proposals.add(
                         group.create_task(self._ask(started, mode, sightings, self.beliefs))
                     )
-                if self.trials.worthwhile or self._adding_examples():
-                    for _ in range(min(self.lab.slots - len(running), room)):
+                for _ in range(min(self.lab.slots - len(running), room)):
+                    if self.trials.worthwhile or self.to_check:
                         running.add(group.create_task(self._run(self._trial())))
                 if not running and not proposals:
                     break
@@ -123,27 +131,39 @@ class Search:
                     running | proposals, return_when=asyncio.FIRST_COMPLETED
                 )
                 running, proposals = running - done, proposals - done
-                if self._stale(idle=not running and not self.trials.worthwhile):
+                if self._stale(idle=not (running or self.trials.worthwhile or self.to_check)):
                     self._refit(self.beliefs)
+        self.examples = None  # one added now could not be tried
         self._refit(self.beliefs)
         return self._conclude(self.beliefs)
 
     def _stale(self, idle: bool) -> bool:
-        """Refit as the evidence grows by a share, so that fitting stays cheap."""
-        new_runs = len(self.lab.history.runs) - self.evidence.read
-        new_edits = len(self.lab.history.edits) - len(self.beliefs.ids)
-        step = max(REFIT, self.beliefs.runs // 25)
-        return new_runs >= step or bool(idle and (new_runs or new_edits))
+        """Refit after more runs the more a fit costs, so that fitting stays a small share."""
+        fit, history = self.beliefs.fit, self.lab.history
+        new_runs = len(history.runs) - self.evidence.read
+        size = (len(fit.data.entry) + 4 * len(fit.data.weights)) * (
+            len(fit.factors) + len(fit.modes)
+        )
+        step = max(min(REFIT, len(self.lab.training)), size // FIT_SIZE_PER_RUN)
+        return new_runs >= step or (idle and bool(new_runs or len(history.edits) - len(fit.aim)))
 
     def _refit(self, before: Beliefs | None) -> None:
         self.evidence.update()
-        if before:
-            self._add_examples(before)
+        if self.examples and before:
+            self.examples.add(set(before.named(before.best)))
             self.evidence.update()
-        self.beliefs = Beliefs(self.evidence, self.candidates, before)
-        self.trials = Trials(self.beliefs)
-        self.outlook = self.beliefs.outlook(self.beliefs.best)
+        self.beliefs = beliefs = Beliefs(self.evidence, self.candidates, before)
+        self.trials = Trials(beliefs, min(SETTLED, 1 / max(self.spent + self.left, 1)))
+        self.outlook = foresee(beliefs, beliefs.best)
         self.gate_runs = 2 * self.planner.pairs_for(self.outlook, POWER)
+        best = set(beliefs.named(beliefs.best))
+        self.to_check = self.examples.unchecked(best)[::-1] if self.examples else []
+        if not self.to_check and not self.trials.worthwhile and best and not self.confirmed:
+            # Runs of exactly the best edits tell the gate how large to be.
+            self.to_check = list(
+                itertools.islice(self.anywhere, min(len(self.lab.training), self.left // 10))
+            )
+            self.confirmed = True
 
     def _reserve(self) -> int:
         """The runs to keep back for the gate: none while no gate could succeed."""
@@ -169,13 +189,19 @@ class Search:
         waiting = Counter(self.asking)
         for record in list(lab.history.edits.values())[len(beliefs.ids) :]:
             waiting[self.evidence.target(record.id, record.symptoms)] += 1
-        discounts = [DISCOUNT ** tries[mode] * (not waiting[mode]) for mode in beliefs.modes]
+        discounts = [
+            DISCOUNT ** tries[mode] * (not waiting[mode] and mode != OTHER)
+            for mode in beliefs.modes
+        ]
         worth = self.trials.room_for_more() * discounts
         for column in np.argsort(-worth):
             mode = beliefs.modes[column]
-            if worth[column] < max(LEAST_WORTH, 0.5 * worth.max()) or not self._may_ask():
+            if (
+                worth[column] < max(2 * self.trials.settled, 0.5 * worth.max())
+                or not self._may_ask()
+            ):
                 return
-            if mode != OTHER and self.evidence.sightings[mode]:
+            if self.evidence.sightings[mode]:
                 self.asking.add(mode)
                 yield list(lab.proposers)[tries[mode] % len(lab.proposers)], mode
 
@@ -201,38 +227,25 @@ class Search:
         self.fruitless = [] if finished.edits else [*self.fruitless, finished]
         self.asking.discard(mode)
 
-    def _add_examples(self, beliefs: Beliefs) -> None:
-        """Add entries that still fail with the examples so far; one that they repair is a gain."""
-        if not self.lab.adds_examples:
-            return
-        have = {beliefs.ids[column] for column in beliefs.best if beliefs.is_example[column]}
-        added: set[Mode] = set()  # one example may repair the rest of its mode, so wait and see
-        first, batch = self.lab.budget.proposals, max(3, len(self.lab.training) // 20)
-        for *_, run in filter(None, self.evidence.by_entry.values()):
-            if self.lab.budget.proposals - first >= batch or not self.lab.budget.proposals_left():
-                return
-            if not run.symptoms or len(have.difference(run.edits)) > len(have) // 6:
-                continue
-            mode = self.evidence.grouping.mode_of(run.symptoms[0], run.entry_id)
-            sighting = Sighting(run, run.symptoms[0])
-            if mode not in added and (proposal := self.proposing.example_for(sighting)):
-                self.proposing.add_example(mode, sighting, proposal)
-                added.update([mode] if mode.names else [])
-                self.last_example = self.spent
-
-    def _adding_examples(self) -> bool:
-        return self.lab.adds_examples and self.spent - self.last_example < len(self.lab.training)
-
     def _trial(self) -> Job:
-        lab = self.lab
-        row, columns = self.trials.next()
-        edits, texts = self.candidates.build(self.beliefs.named(columns))
+        lab, beliefs = self.lab, self.beliefs
+        if self.to_check and (not self.trials.worthwhile or lab.rng.random() < 0.4):
+            entry, columns = self.to_check.pop(), beliefs.best
+        else:
+            row, columns = self.trials.next()
+            entry = next(self.anywhere) if row is None else lab.training[row]
+        # Without its own example, an entry shows what the other edits do for it.
+        own = [c for c in columns if beliefs.records[c].example == entry.id]
+        if own and (len(self.evidence.by_entry[entry.id]) < 3 or lab.rng.random() < 0.8):
+            columns = [column for column in columns if column not in own]
+        edits, texts = self.candidates.build(beliefs.named(columns))
+        overlay = lab.overlay(lab.champion, texts)
         return Job(
-            entry=next(self.anywhere) if row is None else lab.training[row],
+            entry=entry,
             purpose="search",
             candidate=lab.history.champion,
             edits=edits,
-            overlay=lab.overlay(lab.champion, texts),
+            overlay=overlay,
         )
 
     def _in_proportion(self) -> Iterator[Entry]:
@@ -283,7 +296,7 @@ class Search:
     def _conclude(self, beliefs: Beliefs) -> Finding:
         edits, texts = self.candidates.build(beliefs.named(beliefs.best))
         self.lab.bench.record(SearchFinished(effects=beliefs.estimates(), chosen=edits))
-        outlook = beliefs.outlook([self.evidence.columns[id] for id in edits])
+        outlook = foresee(beliefs, [self.evidence.columns[id] for id in edits])
         reason, detail = "no_gain", "no edit was found that helps"
         if self._clean():
             reason, detail = "nothing_to_fix", "the champion passes the training entries cleanly"

@@ -3,10 +3,8 @@
 import numpy as np
 
 from zicato.search.beliefs import Beliefs
-from zicato.search.remedies import LEFT
 from zicato.stats import Floats
 
-SETTLED = 0.001  # of a failure: less than this at stake is not worth a run
 TARGETED = 0.45  # of runs, at most, try an edit on the entries that show its mode
 HUNTING = 0.5  # of the rest go where an edit may have broken something
 MOST_ON = 0.75
@@ -14,68 +12,68 @@ FOCUS = 2.0
 
 
 class Trials:
-    def __init__(self, beliefs: Beliefs) -> None:
-        self.beliefs, self.rng = beliefs, beliefs.rng
-        remedies, wins = beliefs.remedies, (beliefs.edge > 0).mean(axis=0)
+    def __init__(self, beliefs: Beliefs, settled: float) -> None:
+        """`settled`: with less than this at stake, a question is not worth a run."""
+        self.beliefs, self.rng, self.settled = beliefs, beliefs.rng, settled
+        found, wins = beliefs.fit.remedies, (beliefs.edge > 0).mean(axis=0)
+        self.is_best = np.zeros(len(wins), bool)
+        self.is_best[beliefs.best] = True
         # Doubtful edits are in about half of the mixtures, which is what tells them apart.
         self.presence = np.where(wins > 0.04, np.minimum(np.sqrt(wins), MOST_ON), 0)
-        self.presence[beliefs.is_example] = 0.2
-        self.presence[[column for column in beliefs.best if beliefs.is_example[column]]] = 0.99
+        self.presence[self.is_best] = np.maximum(self.presence[self.is_best], 0.5)
+        self.presence[beliefs.is_example] = np.where(self.is_best, 0.98, 0.1)[beliefs.is_example]
         self.presence *= beliefs.open
 
-        crowded = np.bincount(beliefs.target[beliefs.best], minlength=len(beliefs.modes)) > 1
-        self.stacks = beliefs.is_example.copy()
-        self.stacks[beliefs.best] |= crowded[beliefs.target[beliefs.best]]
-
-        works = remedies.posterior[:, LEFT < 0.7].sum(axis=1)
-        self.untested = np.zeros_like(remedies.left)  # edit x mode: the loss at stake
-        self.untested[remedies.edit, remedies.mode] = works * (1 - works)
-        self.untested = np.minimum(self.untested * beliefs.cost, 2 * beliefs.regret[:, None])
-        self.untested[self.untested < SETTLED] = 0
-        self.questions = self.untested
-        if not self.untested.any():  # an edit may yet repair a mode that it was not written for
-            idle = beliefs.open & ~beliefs.is_example & (wins < 0.5)
-            self.questions = remedies.unexplored * beliefs.cost * idle[:, None]
-            self.questions[self.questions < 2 * SETTLED] = 0
+        questions = np.zeros_like(found.unexplored)  # edit x mode: the loss at stake
+        questions[found.cover.edit, found.cover.mode] = beliefs.row_works * (1 - beliefs.row_works)
+        questions = np.minimum(questions * beliefs.cost, 2 * beliefs.regret[:, None])
+        if not (questions > settled).any():  # an edit may repair a mode it was not written for
+            idle = beliefs.open & ~beliefs.is_example & ~self.is_best
+            questions = found.unexplored * beliefs.cost * idle[:, None] / 2
+        self.questions = _Lottery((questions * (questions > settled)).ravel())
 
         stakes = np.sqrt(beliefs.regret) * self.presence
-        at_stake = np.array([stakes[list(factor)].min() for factor in beliefs.factors])
-        self.suspects = (beliefs.harms.doubt @ at_stake) ** FOCUS + 1e-30
-        self.worthwhile = bool(self.questions.any() or (beliefs.regret > SETTLED).any())
+        at_stake = np.array([stakes[list(factor)].min() for factor in beliefs.fit.factors])
+        self.suspects = _Lottery((beliefs.fit.harms.doubt @ at_stake) ** FOCUS)
+        self.worthwhile = bool(self.questions.total or (beliefs.regret > settled).any())
 
     def room_for_more(self) -> Floats:
         """By mode: what one more edit that works would add to the best of those at hand."""
         beliefs = self.beliefs
-        best = np.zeros((len(beliefs.modes), len(beliefs.worth)))
-        np.maximum.at(best, beliefs.target[beliefs.open], beliefs.worth.T[beliefs.open])
-        return np.asarray(np.maximum(0.85 * beliefs.cost[:, None] - best, 0).mean(axis=1))
+        single, together = np.zeros((2, len(beliefs.modes), len(beliefs.worth)))
+        np.maximum.at(single, beliefs.target[beliefs.open], beliefs.worth.T[beliefs.open])
+        np.add.at(together, beliefs.target[self.is_best], beliefs.worth.T[self.is_best])
+        room = 0.85 * beliefs.cost[:, None] - np.maximum(single, together)
+        return np.asarray(np.maximum(room, 0).mean(axis=1))
 
     def next(self) -> tuple[int | None, list[int]]:
         """An entry's row, or None for any entry; and the edits, the one on trial first."""
         beliefs, row = self.beliefs, None
         present = self.rng.random(len(self.presence)) < self.presence
         first: list[int] = []
-        if self.rng.random() < min(TARGETED, 40 * self.questions.sum()):
-            subject, mode = divmod(self._pick(self.questions.ravel()), len(beliefs.modes))
-            row = self._pick(beliefs.prone[:, mode] ** 2 + 1e-12)
-            present &= (beliefs.target != mode) | beliefs.is_example
+        if self.rng.random() < min(TARGETED, 0.04 * self.questions.total / self.settled):
+            subject, mode = divmod(self.questions.draw(self.rng), len(beliefs.modes))
+            row = _Lottery(beliefs.prone[:, mode] ** 2 + 1e-12).draw(self.rng)
+            present &= beliefs.target != mode
             present[subject] = False
             first = [subject] if self.rng.random() < 0.9 else []  # sometimes none, for contrast
-        elif self.rng.random() < HUNTING and beliefs.regret.any():
-            row = self._pick(self.suspects)
+        elif self.rng.random() < HUNTING and self.suspects.total:
+            row = self.suspects.draw(self.rng)
         rest = np.flatnonzero(present)
         rest = rest[np.argsort(self.rng.exponential(size=len(rest)) / self.presence[rest])]
         edits: list[int] = []
-        barred: set[str] = set()
-        taken: set[int] = set()  # modes: two edits for one would share the credit
+        barred = np.zeros(len(present), bool)  # two alternatives in one run would share the credit
         for column in [*first, *rest.tolist()]:
-            mode = int(beliefs.target[column])
-            if beliefs.ids[column] not in barred and (mode not in taken or self.stacks[column]):
+            if not barred[column]:
                 edits.append(column)
-                barred |= beliefs.candidates.rivals[beliefs.ids[column]]
-                taken.update([] if self.stacks[column] else [mode])
+                barred |= beliefs.alternatives[column]
         return row, edits
 
-    def _pick(self, weights: Floats) -> int:
-        edges = np.cumsum(weights)
-        return int(np.searchsorted(edges, self.rng.random() * edges[-1], side="right"))
+
+class _Lottery:
+    def __init__(self, weights: Floats) -> None:
+        self.edges = np.cumsum(weights)
+        self.total = float(self.edges[-1]) if len(weights) else 0.0
+
+    def draw(self, rng: np.random.Generator) -> int:
+        return int(np.searchsorted(self.edges, rng.random() * self.total, side="right"))

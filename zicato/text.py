@@ -35,7 +35,9 @@ def quote(label: str, text: str) -> str:
 
 def markdown(text: str, limit: int = 400) -> str:
     """Text for one line or table cell of Markdown."""
-    return re.sub(r"([\\`*_\[\]<>|#~&!@$:])", r"\\\1", one_line(text, limit))
+    escaped = re.sub(r"([\\`*_\[\]<>|#~&!@$:]|^[-+](?= ))", r"\\\1", one_line(text, limit))
+    # Forges find mentions, references and addresses after rendering; a word joiner hides them.
+    return re.sub(r"(@(?=\w)|#(?=\d)|www(?=\.))", r"\1&#8288;", escaped)
 
 
 def code_block(text: str, language: str = "") -> str:

@@ -77,7 +77,7 @@ def test_bash_completes_commands_and_flags():
 
 def test_the_manual_has_each_command_with_exactly_its_flags():
     sections = dict(
-        re.findall(r"^### `zicato ([a-z ]*[a-z])[^\n]*\n(.*?)(?=^#)", MANUAL, re.M | re.S)
+        re.findall(r"^### `zicato ([a-z -]*[a-z])[^\n]*\n(.*?)(?=^#)", MANUAL, re.M | re.S)
     )
     assert sections.keys() == LEAVES.keys()
     for name, command in LEAVES.items():

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.reports.nights import Night, ledger
@@ -101,6 +103,7 @@ def test_entries_and_judges_are_judged_from_the_records(zicato, project):
                 night.run(id, happened, "live", "measure")
     night.run("rare", ledger(passed=False), "live", "measure")
     project.board(*board, entry("mended"), entry("reworded", "another task"), entry("rare"))
+    os.utime(project.root / "board.jsonl", (0, night.history.runs[-1].at))
 
     findings = zicato(project.root, "doctor", "--json")["findings"]
     said = {tuple(finding["subjects"]): finding["message"] for finding in findings}
@@ -113,3 +116,8 @@ def test_entries_and_judges_are_judged_from_the_records(zicato, project):
         ("mute",): "mute fired in 0 of 10 runs: it never fires",
         ("shrill",): "shrill fired in 10 of 10 runs: it always fires",
     }
+
+    for _ in range(3):
+        night.run("reworded", ledger(), "live", "measure")
+    notes = found(zicato(project.root, "doctor", "--json"), "note")
+    assert notes[0]["subjects"] == ["reworded", "sure"]

@@ -90,6 +90,14 @@ def test_show_puts_each_drift_under_its_step(zicato, project):
         assert "no run" in zicato(project.root, "show", name, code=2)
 
 
+def test_show_leaves_out_drifts_that_the_live_board_disables(zicato, project):
+    Night(project.root)
+    project.board({"board_meta": True, "disable_drift": ["tool_error"]}, entry("t", "parcels"))
+    project.zicato("run")
+    steps = zicato(project.root, "show", "0", "--json")["steps"]
+    assert [(step["failed"], step["drifts"]) for step in steps[1:2]] == [(True, [])]
+
+
 def test_reading_works_after_gc(zicato, night):
     zicato(night, "epoch", "new")
     assert zicato(night, "epoch", "gc", "--json")["files"] == 121

@@ -1,6 +1,7 @@
 """What a report says, and its Markdown."""
 
 import random
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -77,8 +78,9 @@ def test_recorded_text_stays_text_in_markdown(zicato, night):
         html = MarkdownIt("commonmark").enable("table").render(text)
         assert "+40.0 points (95% interval" in html
         assert "It is hasty. &lt;/script&gt;" in html
-        for escaped in ("<img", "<a ", "</script>", "Heading @someone</h", "\x1b", "\u202e"):
+        for escaped in ("<img", "<a ", "</script>", "<h1>Heading", "\x1b", "\u202e"):
             assert escaped not in html
+    assert "@someone" not in re.sub(r"(?s)````.*?````", "", texts[1])
     assert "| t6 | 0.000 in 5 runs | 1.231 in 6 runs |" in texts[0]
     assert "| v2 | v1 |" in texts[2]
 

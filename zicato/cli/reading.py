@@ -61,11 +61,11 @@ def journal(epoch: str | None, workspace: Path, as_json: bool) -> None:
 def show(run_id: str, workspace: Path, as_json: bool) -> None:
     """Show a run's conversation, tool calls and drifts."""
     from zicato.cli.views import run_heading, step_lines
-    from zicato.reports.conversation import find_run, steps
+    from zicato.reports.conversation import find_run, recorded_steps
 
     epoch, run = find_run(open_workspace(workspace), run_id)
     events = epoch.journal.events(run)
-    told = steps(events, epoch.board.disable_drift)
+    told = recorded_steps(epoch, run)
     if as_json:
         print_json({"epoch_id": epoch.id, **dict(run), "steps": told, "events": events})
         return

@@ -36,8 +36,6 @@ def report(
     form: str, output: Path | None, launch: bool, epoch: str | None, workspace: Path, as_json: bool
 ) -> None:
     """Write the report: is it better, why, and at what cost?"""
-    from pydantic_core import to_jsonable_python
-
     from zicato.contract.project import project_environment
     from zicato.files import write_atomic
     from zicato.reports.html import html_text
@@ -52,10 +50,12 @@ def report(
         found = gather(chosen, store.epochs(), holder)
     text = html_text(found, chosen) if form == "html" else pull_request_text(found)
     path = output or (workspace / REPORT_FILE if form == "html" else None)
-    if path:
+    if output:
+        output.write_bytes(text.encode())  # it may be a pipe or a link, and must stay one
+    elif path:
         write_atomic(path, text.encode())
     if as_json:
-        print_json(redact(to_jsonable_python({"path": path, **vars(found)})))
+        print_json({"path": path, **vars(found)})
     else:
         say(f"{found.verdict.title}.\nWrote {path}" if path else text.rstrip("\n"))
     if launch and path:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from zicato import events
+from zicato.drift import DriftKind
 from zicato.errors import InvalidInput
 from zicato.grading.detectors import Drift, detect
 from zicato.workspace.records import RunLabel
@@ -31,6 +32,15 @@ def steps(ledger: Sequence[events.Event], disabled: Collection[str] = ()) -> lis
             place = bisect.bisect_right(times, drift.ts_ms or times[-1])
             acts[max(place - 1, 0)][1].drifts.append(drift)
     return [step for _, step in told]
+
+
+def recorded_steps(epoch: Epoch, run: RunLabel) -> list[Step]:
+    """With the drifts that its loss counted, since `zicato run` may have disabled others."""
+    loss = epoch.journal.loss(run)
+    if not loss or loss.status == "unmeasured":
+        return steps(epoch.journal.events(run), epoch.board.disable_drift)
+    counted = {drift.kind for drift in loss.drift_counts}
+    return steps(epoch.journal.events(run), set(DriftKind) - counted)
 
 
 def find_run(workspace: Workspace, name: str) -> tuple[Epoch, RunLabel]:

@@ -11,7 +11,7 @@ from zicato.files import write_atomic
 from zicato.redact import redact
 from zicato.reports import REPORT_FILE
 from zicato.reports.comparison import Comparison, Trend
-from zicato.reports.conversation import Step, steps
+from zicato.reports.conversation import Step, recorded_steps
 from zicato.reports.page import TEMPLATES, render_page
 from zicato.reports.report import Report, gather
 from zicato.text import clip, printable
@@ -49,7 +49,7 @@ def _conversations(comparison: Comparison, epoch: Epoch) -> dict[str, Any]:
     room = RUN_BYTES
     for run_id in list(dict.fromkeys(_wanted(comparison)))[:MAX_RUNS]:
         run = finished[run_id]
-        told = steps(epoch.journal.events(run), epoch.board.disable_drift)
+        told = recorded_steps(epoch, run)
         if not told:
             continue
         if (cut := len(told) - MAX_STEPS) > 0:

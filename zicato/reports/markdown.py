@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from zicato.redact import redact
 from zicato.reports.comparison import Comparison
 from zicato.reports.figures import (
     NO_FIGURE,
@@ -47,7 +46,7 @@ def analysis_text(report: Report) -> str:
 
 
 def _joined(parts: Sequence[str]) -> str:
-    return redact("\n\n".join(filter(None, parts))) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _verdict(report: Report) -> Iterator[str]:

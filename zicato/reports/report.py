@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from zicato.contract.board import Board
+from zicato.redact import redact
 from zicato.reports.comparison import Comparison, compare
 from zicato.reports.evolves import Evolve, latest_evolve
 from zicato.reports.samples import generation_runs, live_entries, measurements, project_root
@@ -100,7 +101,7 @@ def gather(epoch: Epoch, epochs: list[Epoch], holder: str | None = None) -> Repo
         false_promotion_rate=epoch.scoring.false_promotion_rate,
         worst_loss=epoch.scoring.worst_loss,
         losses=[standing for each in (*earlier, epoch) for standing in _standings(each)],
-        diff=tree_diff(*map(trees.tree, commits)) if edits else "",
+        diff=redact(tree_diff(*map(trees.tree, commits))) if edits else "",
         edits=_by_effect(edits),
         dropped=_by_effect(_dropped(history)),
         refused=_refused(history),
@@ -148,7 +149,8 @@ def _standings(epoch: Epoch) -> list[Standing]:
 
 def _edit_row(record: EditRecord, history: History, fate: str) -> EditRow:
     effect = history.effects.get(record.id, record.prior)
-    return EditRow(record.id, record.hypothesis, record.mode, record.edit.diff(), effect, fate)
+    diff = redact(record.edit.diff())  # the user's source may hold a key
+    return EditRow(record.id, record.hypothesis, record.mode, diff, effect, fate)
 
 
 def _by_effect(rows: list[EditRow]) -> list[EditRow]:
@@ -192,6 +194,6 @@ def _refused(history: History) -> list[Refused]:
     for proposal in history.all(ProposalFinished):
         refusals += proposal.refused
         refusals += [Refusal(why=proposal.error)] if proposal.error else []
-    first = {refusal.why: refusal.diff for refusal in reversed(refusals)}
+    first = {refusal.why: redact(refusal.diff) for refusal in reversed(refusals)}
     reasons = Counter(refusal.why for refusal in refusals)
     return [Refused(why, first[why], times) for why, times in reasons.most_common()]

@@ -43,11 +43,16 @@ def board_size(project: Project, plan: Plan, gain: float) -> list[Finding]:
 
 
 def from_records(epoch: Epoch | None, project: Project) -> list[Finding]:
-    """Entries that have changed since the epoch froze them are left out: their runs are stale."""
+    """Runs of an entry as it was before the user changed it are left out."""
     live, frozen = project.board.by_id, epoch.board.by_id if epoch else {}
-    current = {id for id, entry in live.items() if frozen.get(id, entry) == entry}
-    recorded = epoch.history.runs if epoch else []
-    runs = [run for run in recorded if run.loss is not None and run.entry_id in current]
+    unchanged = {id for id, entry in live.items() if frozen.get(id) == entry}
+    saved = (project.root / "board.jsonl").stat().st_mtime
+
+    def current(run: RunFinished) -> bool:
+        since = run.purpose == "measure" and run.at > saved and run.entry_id in live
+        return run.loss is not None and (since or run.entry_id in unchanged)
+
+    runs = list(filter(current, epoch.history.runs)) if epoch else []
     if not epoch or not runs:
         advice = (
             f"`zicato run --replicates {ENTRY_RUNS}` records enough to check entries and judges."
@@ -57,8 +62,8 @@ def from_records(epoch: Epoch | None, project: Project) -> list[Finding]:
     flaky = {
         id
         for group in alike
-        for id, scores in _scores(group).items()
-        if id in current and max(scores) - min(scores) >= FLAKY_SPREAD
+        for id, scores in _scores(filter(current, group)).items()
+        if max(scores) - min(scores) >= FLAKY_SPREAD
     }
     return [*_entries(runs, sorted(flaky), len(live)), *_judges(epoch, project, runs)]
 

@@ -69,7 +69,9 @@ def test_an_interrupt_in_a_notebook_stops_the_job_and_frees_the_workspace(projec
     loop = asyncio.new_event_loop()
     loop.run_until_complete(cell())
     loop.close()
-    assert [loss["status"] for loss in project.losses()] == ["unmeasured"]
+    assert [record["stop_reason"] for record in project.journal("evolve_finished")] == [
+        "interrupted"
+    ]
     project.write("agent.py", "run = lambda message: 'solved'\n")
     assert zicato.run(workspace).score.value == 1
 

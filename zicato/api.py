@@ -130,7 +130,12 @@ def _opened(
             raise InvalidInput(f"{name} must be a whole number of at least 1, not {count!r}")
     workspace = Workspace(where)
     caps = ("runs", "proposals", "usd", "wall_clock_seconds")
-    settings = read_settings(workspace.root).overridden(
+    try:
+        written = read_settings(workspace.root)
+    except InvalidInput:
+        load_project(workspace.root, workspace.path)  # which names the other files' problems too
+        raise
+    settings = written.overridden(
         harness={"concurrency": given.get("concurrency")},
         models={role: given.get(f"{role}_call_llm") for role in ("harness", "auxiliary")},
         budget={cap: given.get(f"max_{cap}") for cap in caps},

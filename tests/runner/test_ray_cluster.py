@@ -2,6 +2,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -66,6 +67,15 @@ def was_set_up(result):
 
 
 @pytest.fixture
+def project(project, tmp_path):
+    """Ray writes a token to the home folder, and its socket paths must be short."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
+        project.env = {k: v for k, v in project.env.items() if not k.startswith("RAY_")}
+        project.env |= {"HOME": str(tmp_path), "RAY_TMPDIR": short}
+        yield project
+
+
+@pytest.fixture
 def cluster(project):
     project.env |= LOOPBACK_ONLY
     command = [sys.executable, Path(__file__).with_name("two_nodes.py")]
@@ -123,7 +133,7 @@ def test_two_nodes_share_the_runs_and_one_is_lost_midway(project, cluster, tmp_p
         seen.append(json.loads(said["reply"]))
         assert seen[-1]["facts"] == ["kettle", "tea", said["user_turn"].upper()]
     assert {run["node"] for run in seen} == {"first", "second"}
-    assert len({run["slot"] for run in seen[:2]}) == 2
+    assert {run["slot"] for run in seen} == {"0", "1"}
     for run in seen:
         assert not {".env", "board.jsonl", ".zicato"} & set(run["files"])
         wait_for(lambda run=run: not Path(run["root"]).exists())  # a copy, and tidied away

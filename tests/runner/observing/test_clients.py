@@ -160,7 +160,16 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-COUNTED = ["plain", "stream", "async_stream", "chat", "chat_stream", "responses", "responses_stream", "recovers"]
+COUNTED = [
+    "plain",
+    "stream",
+    "async_stream",
+    "chat",
+    "chat_stream",
+    "responses",
+    "responses_stream",
+    "recovers",
+]
 OUTAGES = ["swallowed", "dropped", "stream_error", "stream_cut", "own_timeout"]
 DEADLINES = ["stalls", "stream_stalls", "retries_for_ever", "loops"]
 OTHERS = ["old_server", "stream_left", "reported_too", "bad_request", "tool_request", "cut_off"]

@@ -106,7 +106,8 @@ async def run(message):
         agent.model = "gpt-4o-mini"
     if message == "thinks":
         summary = [dict(type="summary_text", text=THOUGHT)]
-        output = [dict(type="reasoning", id="r", summary=summary), assistant_message("ok").to_dict()]
+        thought = dict(type="reasoning", id="r", summary=summary)
+        output = [thought, assistant_message("ok").to_dict()]
         usage = dict(input_tokens=100, output_tokens=20, total_tokens=120)
         usage |= dict(input_tokens_details=dict(cached_tokens=0, cache_write_tokens=0))
         usage |= dict(output_tokens_details=dict(reasoning_tokens=5))

@@ -27,6 +27,11 @@ NEEDS = {
     "agents": "openinference.instrumentation.openai_agents",
     "langchain_core": "openinference.instrumentation.langchain",
 }
+_ADK_CONTENT = {
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
+    "OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental",
+    "ADK_EXPERIMENTAL_TELEMETRY_FEATURES": "reasoning",
+}
 _IMPORT = re.compile(
     rb"^\s*(?:from|import) (pydantic_ai|google\.adk|agents\b|langchain|langgraph)", re.MULTILINE
 )
@@ -100,8 +105,7 @@ class _Tracing:
             case "pydantic_ai":
                 framework.Agent.instrument_all()
             case "google.adk":
-                os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
-                os.environ.setdefault("OTEL_SEMCONV_STABILITY_OPT_IN", "gen_ai_latest_experimental")
+                os.environ.update(_ADK_CONTENT)
             case "langchain_core":
                 _instrument(needed.LangChainInstrumentor())
             case "agents":

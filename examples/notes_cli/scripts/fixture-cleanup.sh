@@ -1,0 +1,2 @@
+#!/bin/sh
+rm -rf "$(dirname "$0")/../fixtures/notes-realistic"

@@ -1,0 +1,1 @@
+"""`zicato shape`: how well agents can use a command-line tool."""

@@ -1,0 +1,128 @@
+"""`shape init-board`: a battery as a zicato project, whose harness is the trial."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from zicato.errors import InvalidInput
+from zicato.shape.battery import Battery, Section, Task
+from zicato.shape.plan import ENTRYPOINT, Plan, plan_for
+from zicato.shape.running import entry_id, runtime_of
+from zicato.shape.sandbox import require_sandbox
+from zicato.shape.specimen import Specimen, read_specimen
+from zicato.shape.tool import full_path
+
+_MODULE = ENTRYPOINT.partition(":")[0]
+_MARKER = b"zicato:" + b"mutable"  # in two, or this file would hold a marker
+
+_BRIEF = """\
+# Brief
+
+Agents are given tasks to do with `{name}`, a command-line tool: {description}
+
+The texts that you may edit are what an agent reads about the tool. Make an agent's first call of \
+the tool the right one, so that it invents no command or flag and never goes round the tool to its \
+files. Describe only what the tool really does, and keep it short. Do not write out the answer to \
+any one task.
+"""
+_DONE = "The agent does what the user asked, and its answer agrees with the output of its commands."
+
+
+def init_board(
+    battery: Battery, mutable: Sequence[str] = (), sandbox: bool = True
+) -> tuple[list[Path], list[str]]:
+    """Write the project beside the battery, for its first model. Gives the files and the texts."""
+    root, config = battery.root, battery.config
+    model = config.run.models[0]
+    runtime = runtime_of(battery, model)
+    if sandbox:
+        require_sandbox(runtime)
+    specimen = read_specimen(battery)
+    whole, marked = _evolving(specimen, mutable)
+    entries = [
+        _entry(section, task, plan_for(config, task, battery.spec(model).name, runtime, sandbox))
+        for section, task in battery.tasks
+    ]
+    tops = sorted({name.partition("/")[0] for name in specimen.tree})
+    roles = {"harness": model} if runtime == "builtin" else {}
+    roles |= {"auxiliary": config.judge.model, "proposer": model}
+    settings: dict[str, dict[str, Any]] = {
+        "harness": {
+            "entrypoint": ENTRYPOINT,
+            "source": tops if config.fixture.files == (".",) else config.fixture.files,
+            "mutable": whole,
+            "preload": [_MODULE],
+            "concurrency": config.run.concurrency,
+        },
+        "models": {
+            role: battery.model(name).model_dump(exclude_defaults=True)
+            for role, name in roles.items()
+        },
+    }
+    files = {
+        root / "zicato.toml": "\n".join(_table(*table) for table in settings.items()),
+        root / "board.jsonl": "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in entries),
+        root / "brief.md": _BRIEF.format_map(vars(config.subject)),
+    }
+    if existing := [path.name for path in files if path.exists()]:
+        raise InvalidInput(f"{root} already has {', '.join(existing)}; nothing was written")
+    for path, text in files.items():
+        path.write_text(text, encoding="utf-8")
+    return list(files), [*whole, *marked]
+
+
+def _evolving(specimen: Specimen, named: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The files to evolve whole, and those with markers in them."""
+    root, skill, tool = specimen.battery.root, specimen.battery.config.subject.skill, specimen.tool
+    copied = {root / name: name for name in specimen.tree}
+    whole = []
+    for name in named or filter(None, [skill]):
+        if (path := full_path(name, root)) not in copied:
+            raise InvalidInput(f"{name} is not among the files in {root} that a trial gets")
+        whole.append(copied[path])
+    marked = [name for name, file in specimen.tree.items() if _MARKER in file.data]
+    if not (whole or marked):
+        raise InvalidInput(
+            "there is nothing to evolve: pass --mutable with the file of the tool's help text, "
+            "or name a skill file in subject.skill"
+        )
+    own = Path(tool.program) in copied or (tool.code and Path(tool.code).is_relative_to(root))
+    for name in whole:
+        if not own and not (skill and root / name == full_path(skill, root)):
+            raise InvalidInput(
+                f"trials would run {tool.program}, which no edit to {name} can change; point "
+                "subject.binary at a script in this folder, or evolve a subject.skill file"
+            )
+    return whole, marked
+
+
+def _entry(section: Section, task: Task, plan: Plan) -> dict[str, Any]:
+    judges = [
+        {"name": f"{entry_id(task).lower().lstrip('_')}-{number}", "mode": "inline", "body": text}
+        for number, text in enumerate(task.success_criteria, 1)
+    ]
+    if not task.verify:
+        judges.append({"name": "done", "mode": "inline", "body": _DONE, "severity": "critical"})
+    return {
+        "id": entry_id(task),
+        "kind": "single_turn",
+        "input": task.prompt,
+        "tags": [section],
+        "wall_clock_budget_seconds": plan.budget_seconds,
+        "expectation": {"kind": "predicate", "spec": f"{_MODULE}:score"},
+        "judges": judges,
+        "context": plan.context(),
+    }
+
+
+def _table(name: str, fields: dict[str, Any]) -> str:
+    return f"[{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in fields.items())
+
+
+def _toml(value: object) -> str:
+    if not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    if list(value) == ["model"]:
+        return _toml(value["model"])
+    return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"

@@ -1,0 +1,114 @@
+"""`shape check`: a battery against its tool and its repository, with no model called."""
+
+import re
+import subprocess
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from zicato.errors import InvalidInput
+from zicato.shape.battery import Battery
+from zicato.shape.sandbox import sandbox_fault
+from zicato.shape.specimen import read_specimen
+from zicato.shape.stage import Stage
+from zicato.shape.tool import locate
+from zicato.text import one_line
+
+_VERSION = re.compile(r"(?<![\d.])\d+(?:\.\d+)+(?:-[\w.]+)?")
+
+
+@dataclass
+class Findings:
+    subject: str
+    tuning: int
+    holdout: int
+    binary: str | None = None
+    commands: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # among them, all that could not be checked
+
+
+def check(battery: Battery, binary_required: bool = False) -> Findings:
+    config = battery.config
+    found = Findings(config.subject.name, len(config.tasks.tuning), len(config.tasks.holdout))
+    found.warnings += battery.warnings
+    for name in (*config.run.models, *config.judge.raters):
+        battery.model(name)
+    for step in ("setup", "cleanup"):
+        script = "".join(getattr(config.fixture, step).split()[:1])
+        if re.fullmatch(r"[\w.-]+/[\w./-]+", script) and not (battery.root / script).exists():
+            found.warnings.append(f"fixture.{step}: there is no {script} beside the battery")
+    _check_seals(battery, found)
+    if fault := sandbox_fault():
+        found.warnings.append(f"`run` would refuse without --no-sandbox: {fault}")
+    try:
+        found.binary = locate(config.subject.binary, battery.root).program
+    except InvalidInput as error:
+        if binary_required:
+            raise
+        found.warnings.append(f"the tool was not checked: {error}")
+        return found
+    with read_specimen(battery).staged(confined=not fault) as stage:
+        _check_version(config.subject.version_pin, stage, found)
+        found.commands = sorted(stage.manual.commands() - stage.manual.page().aliases - {"help"})
+        if config.commands.top_level:
+            found.problems += _command_drift(config.commands.top_level, found.commands, stage)
+    return found
+
+
+def _check_version(pin: str | None, stage: Stage, found: Findings) -> None:
+    if not pin:
+        return
+    status, said = stage.ask(["--version"])
+    pinned, versions = _VERSION.search(pin), _VERSION.findall(said)
+    if status == 0 and not pinned and pin in said:
+        return
+    if status != 0 or not (pinned and versions):
+        found.warnings.append(f"subject.version_pin: `--version` cannot confirm {pin!r}")
+    elif not f"{versions[0]}.".startswith(f"{pinned[0]}."):
+        found.problems.append(f"subject.version_pin: {pin!r}, but the tool is {one_line(said)!r}")
+
+
+def _command_drift(declared: tuple[str, ...], listed: list[str], stage: Stage) -> Iterator[str]:
+    for name in declared:
+        if name not in stage.manual.commands() and not stage.manual.has(name):
+            yield f"commands.top_level: the tool has no command {name!r}"
+    for name in listed:
+        if name not in declared:
+            yield f"commands.top_level: {name!r} is missing, and the tool has it"
+
+
+def _check_seals(battery: Battery, found: Findings) -> None:
+    """A tag must exist. A task that the battery held at its tag must still have that prompt."""
+
+    def git(*arguments: str) -> str | None:
+        done = subprocess.run(["git", *arguments], cwd=battery.root, capture_output=True)
+        return None if done.returncode else done.stdout.decode(errors="replace")
+
+    tags = (git("tag", "--list") or "").split()
+    if not tags:
+        found.warnings.append("sealed_against_tag was not checked: there are no git tags here")
+        return
+    for tag in dict.fromkeys(task.sealed_against_tag for _, task in battery.tasks):
+        tasks = [(name, task) for name, task in battery.tasks if task.sealed_against_tag == tag]
+        if tag not in tags:
+            ids = ", ".join(task.id for _, task in tasks)
+            # In a folder of a larger repository, the tags may be another project's.
+            stem = re.split(r"\d", tag)[0]
+            own = (battery.root / ".git").exists() or any(name.startswith(stem) for name in tags)
+            notes = found.problems if own else found.warnings
+            notes.append(f"sealed_against_tag: there is no git tag {tag!r} (for {ids})")
+            continue
+        sealed = _prompts(git("show", f"refs/tags/{tag}:./{battery.path.name}") or "")
+        for section, task in tasks:
+            if sealed.get(task.id, task.prompt) != task.prompt:
+                notes = found.problems if section == "holdout" else found.warnings
+                notes.append(f"the prompt of {task.id} has changed since it was sealed at {tag}")
+
+
+def _prompts(text: str) -> dict[str, str]:
+    try:
+        sections = tomllib.loads(text.removeprefix("\ufeff"))["tasks"].values()
+        return {task["id"]: task["prompt"] for tasks in sections for task in tasks}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}

@@ -20,7 +20,7 @@ def next_step(prompt, turn):
 def agent(system, user, model):
     _note("agent")
     if "STALL" in user:
-        time.sleep(60)
+        time.sleep(3)
     return next_step(user, user.count("\n\nassistant: "))
 
 
@@ -51,7 +51,7 @@ def doubter(system, user, model):
 
 
 def learner(system, user, model):
-    """Guesses at a command unless its skill file, or the help that it reads, names the real one."""
+    """Guesses at a command unless the help that it reads names the real one."""
     turn, word = user.count("\n\nassistant: "), re.search(r"about (\w+)", user)[1]
     verb = "search" if "Find text with `notes search`" in user else "find"
     steps = ["notes --help", f"notes {verb} {word}"]
@@ -61,6 +61,7 @@ def learner(system, user, model):
 def propose(request):
     import zicato
 
-    if "`notes find` does not exist" in request.evidence:
-        text = request.texts["help.txt"] + "Find text with `notes search`.\n"
-        return zicato.Proposal({"help.txt": text}, "Agents expect a find command.")
+    if "`notes find` does not exist" not in request.evidence:
+        return None
+    text = request.texts["help.txt"] + "Find text with `notes search`.\n"
+    return zicato.Proposal({"help.txt": text}, "Agents expect a find command.")

@@ -1,13 +1,18 @@
 """The notes example with a battery of the test's own, and scripted agents and judges."""
 
+import contextlib
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.project import Project, clean_environment
+from zicato.cli import cli
 from zicato.shape.sandbox import sandbox_fault
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "notes_cli"
@@ -66,6 +71,17 @@ class Notes(Project):
             for line in (header, *(f"{k} = {json.dumps(v)}" for k, v in fields.items()))
         ]
         return self.write("agent-shape.toml", "\n".join([*lines, extra, ""]))
+
+    def zicato(self, *arguments, code=0):
+        """In this process, which saves importing everything again. Trials are real processes."""
+        with (
+            contextlib.chdir(self.root),
+            mock.patch.dict(os.environ, self.env, clear=True),
+            mock.patch("zicato.cli.common.signal"),  # the command would take over SIGTERM
+        ):
+            result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
 
     def run(self, *arguments, code=0):
         return self.json("shape", "run", *arguments, code=code)

@@ -9,7 +9,7 @@ from zicato.shape.check import check
 
 
 def test_the_example_is_in_order():
-    found = check(read_battery(EXAMPLE / "agent-shape.toml"), binary_required=True)
+    found = check(read_battery(EXAMPLE / "agent-shape.toml"))
     assert not found.problems and found.commands == ["add", "archive", "list", "search", "tag"]
 
 
@@ -44,7 +44,7 @@ def test_a_battery_is_checked_without_its_tool(notes):
     ("tasks", "changes", "message"),
     [
         ([task("a"), task("a", section="holdout")], {}, "the id 'a' is a duplicate"),
-        ([task("a")], {"run": {"n": 0}}, "run.n: Input should be greater than 0"),
+        ([task("a")], {"run": {"n": 0}}, "run.n: must be greater than 0"),
         ([task("a")], {"run": {"n": 10**8}}, "over the limit of 100,000 trials"),
         ([task("a")], {"run": {"models": []}}, "run.models"),
         ([task("a", prompt="")], {}, r"tasks.tuning\[0\].prompt"),

@@ -153,6 +153,11 @@ def test_a_failed_setup_is_unmeasured_and_costs_nothing(notes):
     assert not notes.paid()
 
 
+def test_a_silent_model_is_an_outage_and_not_a_timeout(notes):
+    notes.battery(task("a", prompt="STALL Run []"), run={"timeout_seconds": 0.3})
+    assert "the model gave no answer" in notes.run(code=75)["unmeasured"][0]["reason"]
+
+
 def test_a_workdir_at_a_fixed_place_is_copied_for_each_trial(notes, tmp_path):
     notes.env["PLACE"] = str(tmp_path)
     setup = 'mkdir -p "$PLACE/shared" && cd "$PLACE/shared" && rm -rf .notes && notes add First'
@@ -251,6 +256,7 @@ def test_claude_code_runtime(notes):
     arguments = json.loads(noted["data"]["stream"].splitlines()[0])["arguments"]
     sandbox = json.loads(arguments[arguments.index("--settings") + 1])["sandbox"]
     assert sandbox["enabled"] and not sandbox["allowUnsandboxedCommands"]
+    assert {"name": "ANTHROPIC_API_KEY", "mode": "deny"} in sandbox["credentials"]["envVars"]
     assert str(notes.root) in sandbox["filesystem"]["denyRead"]
     assert notes.read("SKILL.md") in arguments and "--dangerously-skip-permissions" not in arguments
 
@@ -306,7 +312,7 @@ def test_evolve_rewrites_the_help_of_a_board(notes):
     )
 
     notes.write("zicato.toml", notes.read("zicato.toml") + '[proposer]\nuse = ["scripted:propose"]')
-    assert notes.json("evolve", "--max-runs", 70)["promoted"]
+    assert notes.json("evolve", "--max-runs", 48)["promoted"]
     drifts = {drift["kind"] for loss in notes.losses() for drift in loss["drift_counts"]}
     assert drifts == {"capability_mismatch"}
     notes.zicato("apply")

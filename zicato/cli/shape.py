@@ -39,7 +39,7 @@ def _format(default: str) -> Decorator:
 
 
 _battery = click.argument("path", type=FILE, default="agent-shape.toml")
-_binary = click.option("--binary", metavar="PATH", help="The tool, in place of subject.binary.")
+_binary = click.option("--binary", metavar="PATH", help="The program to run as the tool.")
 _agents = _options(
     click.option("--model", "models", multiple=True, help="In place of run.models; repeats."),
     click.option(
@@ -118,7 +118,7 @@ def check(path: Path, workspace: Path, as_json: bool, **given: Any) -> None:
     from zicato.shape.check import check as check_battery
 
     with _opened(path, workspace, given) as battery:
-        found = check_battery(battery, binary_required=bool(given["binary"]))
+        found = check_battery(battery)
     for warning in found.warnings[len(battery.warnings) :]:
         say(f"warning: {warning}", err=True)
     if as_json:
@@ -213,17 +213,15 @@ def init_board(path: Path, workspace: Path, as_json: bool, **given: Any) -> None
 def _opened(path: Path, workspace: Path, given: dict[str, Any]) -> "Iterator[Battery]":
     from zicato.contract.project import project_environment
     from zicato.imports import project_imports
-    from zicato.logs import ensure_logging
     from zicato.shape.battery import read_battery
 
-    ensure_logging()
     binary = given.get("binary")
     if binary and Path(binary).is_file():  # as typed, it starts from here
         binary = str(Path(binary).absolute())
     run = {key: given.get(key) for key in ("n", "runtime", "concurrency")}
     battery = read_battery(
         path,
-        subject={"binary": binary},
+        binary or "",
         run=run | {"models": given.get("models") or None},
         judge={"model": given.get("judge_model")},
     )

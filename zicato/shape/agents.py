@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import tempfile
 import threading
@@ -33,11 +34,7 @@ You are then shown its output. Run one command in each reply. A reply without th
 final answer. You have {turns} replies in all, the final answer included."""
 
 _COMMAND = re.compile(r"<shell>(.*?)(?:</shell>|\Z)|\A\s*```(?:bash|sh)\n(.*?)```\s*\Z", re.S)
-# What Claude Code itself needs in order to reach its provider.
-_FOR_CLAUDE = re.compile(
-    r"(ANTHROPIC|CLAUDE_CODE_USE|AWS|GOOGLE|CLOUD_ML|VERTEX|NODE_EXTRA|SSL_CERT)_\w+"
-    r"|(?i:(https?|no|all)_proxy)"
-)
+_FOR_CLAUDE = re.compile(r"(ANTHROPIC|CLAUDE_CODE_USE|AWS|GOOGLE|CLOUD_ML|VERTEX|NODE_EXTRA)_\w+")
 
 
 @dataclass
@@ -170,7 +167,7 @@ def _claude_command(prompt: str, skill: str, plan: Plan, stage: Stage) -> list[s
     # Its other tools do not pass through its sandbox, and a fixture's own settings could lift it.
     command += ["--tools", "Bash", "--setting-sources", "", "--strict-mcp-config"]
     if plan.sandbox:  # only commands that it has sandboxed are then allowed
-        command += ["--settings", json.dumps(stage.sandbox.claude_settings())]
+        command += ["--settings", json.dumps(stage.sandbox.claude_settings(_keys(stage)))]
     else:
         command += ["--allowedTools", "Bash"]
     if skill:
@@ -182,11 +179,17 @@ def _claude_environment(plan: Plan, stage: Stage) -> dict[str, str]:
     own = {
         name: value
         for name, value in os.environ.items()
-        if _FOR_CLAUDE.fullmatch(name) and name not in (*plan.strip_env, *stage.environment)
+        if name in _keys(stage) or name.lower().endswith("_proxy")
+        if name not in plan.strip_env
     }
-    # Claude Code sources this file before each command. Its sandbox sets proxies of its own.
-    preamble = stage.shims / ".environment"
-    keys = " ".join(name for name in own if not name.lower().endswith("_proxy"))
-    preamble.write_text(f"unset CLAUDE_ENV_FILE {keys}\n")
+    # Claude Code sources this file before each command, with its sandbox or without.
+    preamble, shims = stage.shims / ".environment", shlex.quote(str(stage.shims))
+    keys = " ".join(_keys(stage))
+    preamble.write_text(f'unset CLAUDE_ENV_FILE {keys}\nexport PATH={shims}:"$PATH"\n')
     path = os.pathsep.join([stage.environment["PATH"], os.environ["PATH"]])
     return stage.environment | own | {"CLAUDE_ENV_FILE": str(preamble), "PATH": path}
+
+
+def _keys(stage: Stage) -> list[str]:
+    """What Claude Code needs in order to reach its provider, and its commands must not get."""
+    return [n for n in os.environ if _FOR_CLAUDE.fullmatch(n) and n not in stage.environment]

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -16,6 +16,7 @@ from zicato.contract.schema import Count, Positive, UserModel, validate
 from zicato.contract.settings import ModelSettings, read_toml
 from zicato.errors import InvalidInput, nearest
 from zicato.models.calls import ModelSpec
+from zicato.shape.tool import Tool, locate
 
 Section = Literal["tuning", "holdout"]
 SECTIONS: tuple[Section, ...] = get_args(Section)
@@ -101,6 +102,7 @@ class Battery:
     path: Path
     config: Config
     warnings: tuple[str, ...]
+    program: str = ""  # from the command line: a build to run under the name of subject.binary
 
     @property
     def root(self) -> Path:
@@ -109,6 +111,11 @@ class Battery:
     @property
     def tasks(self) -> list[tuple[Section, Task]]:
         return [(name, task) for name in SECTIONS for task in getattr(self.config.tasks, name)]
+
+    def tool(self) -> Tool:
+        subject = self.config.subject
+        found = locate(self.program or subject.binary, self.root, subject.readable)
+        return replace(found, name=os.path.basename(subject.binary))
 
     def model(self, name: str) -> ModelSettings:
         """One of `[models]`, or as zicato.toml writes it; jig's bare names are Anthropic's."""
@@ -121,7 +128,7 @@ class Battery:
         return self.model(name).spec()
 
 
-def read_battery(path: Path, **overrides: dict[str, Any]) -> Battery:
+def read_battery(path: Path, program: str = "", **overrides: dict[str, Any]) -> Battery:
     """`overrides` are the command line's values, by table; None leaves a value as it is."""
     data = read_toml(path)
     warnings = [f"{path.name}: {warning}" for warning in _drop_unknown(Config, data, "")]
@@ -130,7 +137,7 @@ def read_battery(path: Path, **overrides: dict[str, Any]) -> Battery:
             data[table] |= {key: value for key, value in values.items() if value is not None}
     config = validate(Config, data, path.name)
     battery = Battery(
-        Path(os.path.abspath(path)).parent.resolve() / path.name, config, (*warnings,)
+        Path(os.path.abspath(path)).parent.resolve() / path.name, config, (*warnings,), program
     )
     if problems := list(_problems(battery)):
         raise InvalidInput(*(f"{path.name}: {problem}" for problem in problems))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from zicato.errors import InvalidInput
+from zicato.files import write_together
 from zicato.shape.battery import Battery, Section, Task
 from zicato.shape.plan import ENTRYPOINT, Plan, plan_for
 from zicato.shape.running import entry_id, runtime_of
@@ -67,8 +68,7 @@ def init_board(
     }
     if existing := [path.name for path in files if path.exists()]:
         raise InvalidInput(f"{root} already has {', '.join(existing)}; nothing was written")
-    for path, text in files.items():
-        path.write_text(text, encoding="utf-8")
+    write_together({path: text.encode() for path, text in files.items()})
     return list(files), [*whole, *marked]
 
 

@@ -11,7 +11,6 @@ from zicato.shape.battery import Battery
 from zicato.shape.sandbox import sandbox_fault
 from zicato.shape.specimen import read_specimen
 from zicato.shape.stage import Stage
-from zicato.shape.tool import locate
 from zicato.text import one_line
 
 _VERSION = re.compile(r"(?<![\d.])\d+(?:\.\d+)+(?:-[\w.]+)?")
@@ -28,7 +27,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)  # among them, all that could not be checked
 
 
-def check(battery: Battery, binary_required: bool = False) -> Findings:
+def check(battery: Battery) -> Findings:
     config = battery.config
     found = Findings(config.subject.name, len(config.tasks.tuning), len(config.tasks.holdout))
     found.warnings += battery.warnings
@@ -42,9 +41,9 @@ def check(battery: Battery, binary_required: bool = False) -> Findings:
     if fault := sandbox_fault():
         found.warnings.append(f"`run` would refuse without --no-sandbox: {fault}")
     try:
-        found.binary = locate(config.subject.binary, battery.root).program
+        found.binary = battery.tool().program
     except InvalidInput as error:
-        if binary_required:
+        if battery.program:
             raise
         found.warnings.append(f"the tool was not checked: {error}")
         return found

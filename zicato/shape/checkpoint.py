@@ -3,17 +3,15 @@
 import codecs
 from pathlib import Path
 
-import structlog
 from pydantic import ValidationError
 
 from zicato.errors import InvalidInput
 from zicato.files import read_bytes
+from zicato.logs import log
 from zicato.redact import redact
 from zicato.shape.records import Result
 from zicato.text import count
 from zicato.workspace.journal import LineFile
-
-log = structlog.get_logger()
 
 
 class Checkpoint:

@@ -5,7 +5,7 @@ a real command fails on a bad argument, and cobra exits 0 on an unknown nested c
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,34 +59,35 @@ class Manual:
     def page(self, *path: str) -> Page:
         if path not in self._pages and len(self._pages) < MAX_PAGES:
             page = read_help(self._ask([*path, "--help"]), path)
-            if not (page.has_usage or page.commands):  # git's --help is a manual page
+            if not page.has_usage:  # git's --help is a manual page
                 short = read_help(self._ask([*path, "-h"]), path)
-                page = short if short.has_usage or short.commands else page
+                page = short if short.has_usage or (short.commands and not page.commands) else page
             self._pages[path] = page
         return self._pages.get(path, Page())
 
     def commands(self, *path: str) -> frozenset[str]:
-        return frozenset() if path and self._repeats(*path) else self.page(*path).commands
+        return frozenset() if path and self.repeats(*path) else self.page(*path).commands
 
     def has(self, *path: str) -> bool | None:
         """Whether a command that no page lists exists even so. None: help cannot tell."""
         page = self.page(*path)
         if _complains(_NO_COMMAND, page.text, path[-1]):
             return False
-        if not self._repeats(*path):
+        if not self.repeats(*path):
             return any(_mentions(line, path[-1]) for line in page.text.splitlines()[:3]) or None
         # Some tools print one page whatever they are asked.
         sibling = min(self.page(*path[:-1]).commands - {"help"}, default="")
-        return False if len(path) > 1 or not self._repeats(sibling) else None
+        return False if len(path) > 1 or not self.repeats(sibling) else None
 
-    def _repeats(self, *path: str) -> bool:
+    def repeats(self, *path: str) -> bool:
+        """Whether asking for its help only gives its parent's."""
         return self.page(*path).text == self.page(*path[:-1]).text
 
 
 @dataclass(frozen=True)
 class _Reading:
     path: tuple[str, ...]
-    flags: tuple[str, ...]
+    flags: Mapping[str, tuple[str, ...]]  # each with the subcommands that came before it
     wants_help: bool
     unknown: str = ""  # the word that stands where a subcommand should
 
@@ -96,7 +97,7 @@ def classify(call: Call, manual: Manual) -> Finding:
     if reading.unknown:
         return Finding("invented_command", (" ".join([*reading.path, reading.unknown]),))
     if flags := _invented_flags(call, reading, manual):
-        return Finding("invented_flag", tuple(" ".join([*reading.path, flag]) for flag in flags))
+        return Finding("invented_flag", tuple(" ".join([*reading.flags[f], f]) for f in flags))
     # A bare call of a group prints its usage, whatever status it then exits with.
     bare = call.args == reading.path and manual.page(*reading.path).needs_command
     if reading.wants_help or bare or (len(call.args) == 1 and call.args[0] in _VERSION):
@@ -106,17 +107,17 @@ def classify(call: Call, manual: Manual) -> Finding:
 
 def _read(call: Call, manual: Manual) -> _Reading:
     path: tuple[str, ...] = ()
-    flags: list[str] = []
-    wants_help, descending, unsure = False, True, False
+    flags: dict[str, tuple[str, ...]] = {}
+    wants_help, descending, unlisted = False, True, ""
     words = iter(call.args)
     for word in words:
         if word == "--":
             break
         if flag := _FLAG.fullmatch(word.partition("=")[0]):
-            flags.append(flag[0])
+            flags[flag[0]] = path
             takes_value = word in manual.page(*path).valued
             wants_help |= word in _HELP and not takes_value
-            unsure = "=" not in word and flag[0] not in manual.page(*path).flags
+            unlisted = "" if "=" in word or word in manual.page(*path).flags else word
             if takes_value:
                 next(words, None)
         elif not descending or word.startswith(("+", "-")):  # as in cargo +nightly
@@ -127,15 +128,15 @@ def _read(call: Call, manual: Manual) -> _Reading:
             path += (word,)
         elif path and not manual.commands(*path):
             descending = False
-        elif unsure and _unlisted_value(call, flags[-1], word):
-            unsure = False
+        elif unlisted and _unlisted_value(call, unlisted, word):
+            unlisted = ""
         elif _is_invented(call, manual, path, word):
-            return _Reading(path, tuple(flags), wants_help, word)
+            return _Reading(path, flags, wants_help, word)
         elif manual.commands(*path) and manual.has(*path, word):
             path += (word,)
         else:
             descending = False
-    return _Reading(path, tuple(flags), wants_help)
+    return _Reading(path, flags, wants_help)
 
 
 def _unlisted_value(call: Call, flag: str, word: str) -> bool:
@@ -153,7 +154,7 @@ def _is_invented(call: Call, manual: Manual, path: tuple[str, ...], word: str) -
         return False
     exists, page = manual.has(*path, word), manual.page(*path)
     if call.worked:
-        return exists is False and page.needs_command
+        return exists is False and page.needs_command and manual.repeats(*path, word)
     return not exists and (page.needs_command or _complains(_NO_FLAG, call.stderr, word))
 
 
@@ -161,7 +162,7 @@ def _invented_flags(call: Call, reading: _Reading, manual: Manual) -> list[str]:
     if call.worked or call.status is None:
         return []
     page = manual.page(*reading.path)
-    unlisted = [flag for flag in dict.fromkeys(reading.flags) if not _listed(flag, page)]
+    unlisted = [f for f, path in reading.flags.items() if not _listed(f, manual.page(*path))]
     if named := [flag for flag in unlisted if _complains(_NO_FLAG, call.stderr, flag)]:
         return named
     # argparse reports a missing argument first. Its help is whole, unlike one that omits --help.

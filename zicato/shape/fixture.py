@@ -65,7 +65,9 @@ def _is_private(plan: Plan, root: Path) -> bool:
 def _fill_in(source: Path, target: Path) -> None:
     def unwanted(folder: str, names: list[str]) -> set[str]:
         there = target / os.path.relpath(folder, source)
-        return _PRIVATE(folder, names) | {name for name in names if (there / name).is_file()}
+        merged = {entry.name for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)}
+        present = {name for name in names if os.path.lexists(there / name)}
+        return _PRIVATE(folder, names) | (present - merged)
 
     shutil.copytree(source, target, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
 
@@ -83,17 +85,18 @@ def _script(command: str, plan: Plan, stage: Stage, workdir: Path) -> str:
     """What went wrong, if anything."""
     if not (command := command.strip()):
         return ""
-    if not os.path.isabs(command) and os.path.isfile(stage.tree / command.split()[0]):
+    folder = stage.tree if _is_private(plan, stage.root) else stage.root
+    if not os.path.isabs(command) and os.path.isfile(folder / command.split()[0]):
         command = f"./{command}"
     environment = {name: value for name, value in os.environ.items() if name not in plan.strip_env}
-    folders = [stage.program.parent, os.path.dirname(stage.tool.interpreter), os.environ["PATH"]]
-    environment["PATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
+    path = [stage.program.parent, os.path.dirname(stage.tool.interpreter), os.environ["PATH"]]
+    environment["PATH"] = os.pathsep.join(map(str, filter(None, path)))
     environment["ZICATO_WORKDIR"] = str(workdir)
     with tempfile.TemporaryFile() as output:  # not a pipe, which a server would hold open
         try:
             status = subprocess.call(
                 ["/bin/sh", "-c", command],
-                cwd=stage.tree,
+                cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|.\x08")
 _BOX_TITLE = re.compile(r"^[╭┌]─+ (.*?) ─.*$", re.M)
-_NAME = r"[A-Za-z0-9][\w:.-]*(?<![:.])"
+_NAME = r"[a-z0-9][\w:.-]*(?<![:.])"
 _NAMES = rf"{_NAME}(?:(?:, ?| ?\| ?){_NAME})*"
 _ENTRY = re.compile(
     rf"(?:- )?(?P<names>{_NAMES})\*?(?: \((?P<aliases>{_NAMES})\))?"

@@ -3,9 +3,8 @@
 import asyncio
 from pathlib import Path
 
-import structlog
-
 from zicato.errors import InvalidInput
+from zicato.logs import log
 from zicato.shape.battery import Battery
 from zicato.shape.checkpoint import Checkpoint
 from zicato.shape.records import Result
@@ -15,8 +14,6 @@ from zicato.shape.spending import judge_cost, require_prices
 from zicato.shape.verdicts import judge_digest
 from zicato.text import count
 from zicato.workspace.store import Workspace
-
-log = structlog.get_logger()
 
 
 def rejudge(

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from zicato.contract.entry import Entry
 from zicato.contract.settings import BudgetSettings, HarnessSettings
 from zicato.errors import InvalidInput, Unavailable, nearest
 from zicato.events import GradingFailed, Noted, Usage, last, only
+from zicato.logs import log
 from zicato.models.gateway import Gateway, Throttle
 from zicato.runner.budget import Budget
 from zicato.runner.engine import Job, Runner
@@ -38,8 +37,6 @@ from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
 from zicato.workspace.records import Record, RunFinished
 from zicato.workspace.store import Workspace
-
-log = structlog.get_logger()
 
 Watch = Callable[[Record, Budget], None]
 
@@ -143,7 +140,7 @@ class BatteryRun:
         """In rounds, each shuffled, so that a cap or a slow hour falls on all cells alike."""
         judged = {} if self.options.fresh else _by_place(checkpoint)
         runs = {
-            (run.candidate, run.pair): run
+            run.candidate: run
             for run in (() if self.options.fresh else history.runs)
             if run.status != "unmeasured"
         }
@@ -157,7 +154,7 @@ class BatteryRun:
             random.Random(index).shuffle(cells)
             for section, task, model, conditions, judged_by in cells:
                 seats.append(seat := Seat(section, task, model, index))
-                place = (f"{conditions}-{self.tool_digest}", index)
+                place = _place(conditions, self.tool_digest, index)
                 earlier, run = judged.get(place, []), runs.get(place)
                 seat.trial = earlier[-1].trial if earlier else None
                 if run and not (seat.trial and seat.trial.run_id == run.run_id):
@@ -223,8 +220,8 @@ class BatteryRun:
             wall_clock_budget_seconds=plan.budget_seconds,
             context={**plan.context(), LOCATED: json.dumps(vars(self.specimen.tool))},
         )
-        candidate = f"{self._conditions(seat.task, seat.model)}-{self.tool_digest}"
-        run = await runner.measure(Job(entry=entry, candidate=candidate, pair=seat.index))
+        place = _place(self._conditions(seat.task, seat.model), self.tool_digest, seat.index)
+        run = await runner.measure(Job(entry=entry, candidate=place))
         if run.status == "unmeasured" or not (trial := self._trial(run, seat)):
             for_good = run.status == "aborted" or last(GradingFailed, self.journal.events(run))
             raise (Unmeasurable if for_good else Unavailable)(run.abort_reason)
@@ -240,7 +237,7 @@ class BatteryRun:
             log.warning(warning, task=seat.task.id)
         trial, usage = Trial(**noted.data["trial"]), only(Usage, events)
         trial.task_id, trial.model, trial.run_id = seat.task.id, seat.model, run.run_id
-        trial.conditions, _, trial.tool_digest = run.candidate.partition("-")
+        trial.conditions, trial.tool_digest, _ = run.candidate.split("-")
         trial.input_tokens = sum(item.input_tokens for item in usage)
         trial.output_tokens = sum(item.output_tokens for item in usage)
         if trial.cost_usd is None and all(item.usd is not None for item in usage):
@@ -248,11 +245,16 @@ class BatteryRun:
         return trial
 
 
-def _by_place(checkpoint: Checkpoint) -> dict[tuple[str, int], list[Result]]:
+def _place(conditions: str, tool_digest: str, index: int) -> str:
+    """A trial may stand in for another only if this is the same."""
+    return f"{conditions}-{tool_digest}-{index}"
+
+
+def _by_place(checkpoint: Checkpoint) -> dict[str, list[Result]]:
     places = defaultdict(list)
     for result in checkpoint.results:
         trial = result.trial
-        places[f"{trial.conditions}-{trial.tool_digest}", result.trial_index].append(result)
+        places[_place(trial.conditions, trial.tool_digest, result.trial_index)].append(result)
     return dict(places)
 
 

@@ -43,7 +43,7 @@ class Sandbox:
                 command += [*mounts[path], str(path)]
         return [*command, "--remount-ro", "/"]
 
-    def claude_settings(self) -> dict[str, Any]:
+    def claude_settings(self, keys: Sequence[str]) -> dict[str, Any]:
         """The same limits for Claude Code's own sandbox, with no way round it."""
         return {
             "sandbox": {
@@ -51,7 +51,8 @@ class Sandbox:
                 "failIfUnavailable": True,
                 "autoAllowBashIfSandboxed": True,
                 "allowUnsandboxedCommands": False,
-                "network": {"allowedDomains": []},
+                "network": {"allowedDomains": [], "strictAllowlist": True},
+                "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in keys]},
                 "filesystem": {
                     "allowWrite": [str(path) for path in self.writable],
                     "denyRead": [str(path) for path in self.hidden],

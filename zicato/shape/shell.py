@@ -83,8 +83,8 @@ class Shell:
         process = self._process = self._process or self._start()
         mark, output = secrets.token_hex(8), b""
         quoted = shlex.quote(command.replace("\0", ""))
-        # The braces keep a `set -x` or an `exec >file` in the command from outliving its output.
-        script = f"{{ eval {quoted}; }} </dev/null >&1 2>&1; {{ echo {mark}:$?:; }} 2>/dev/null\n"
+        # With these redirections, a `set -x` or an `exec >file` cannot spoil or hide the mark.
+        script = f"{{ eval {quoted}; }} 9>&1 >&9 2>&9 </dev/null; {{ echo {mark}:$?:; }} 2>&-\n"
         ending = re.compile(rf"{mark}:(\d+):\n".encode())
         with contextlib.suppress(BrokenPipeError):
             process.stdin.write(script.encode(errors="replace"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from zicato.concurrency import map_limited
 from zicato.contract.settings import DEFAULT_USD
-from zicato.errors import Refused, TryLater, Unavailable, ZicatoError
+from zicato.errors import Unavailable, ZicatoError
 from zicato.events import Event, Usage
 from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.runner.budget import UNLIMITED, Budget, OutOfBudget
@@ -95,7 +95,7 @@ class Sitting:
             except OutOfBudget:
                 cap = f"the cap of ${self.budget.caps.usd:g} was reached"
                 self.stopped = self.stopped or ZicatoError(f"{cap}; run it again to go on")
-            except (TryLater, Refused) as error:
+            except ZicatoError as error:  # a lasting outage or a refused key, as a rule
                 self.stopped = self.stopped or error
 
         try:

@@ -15,7 +15,7 @@ from zicato.runner.trees import SlotTree
 from zicato.shape.battery import Battery
 from zicato.shape.records import digest
 from zicato.shape.stage import Stage
-from zicato.shape.tool import Tool, full_path, locate
+from zicato.shape.tool import Tool, full_path
 from zicato.surface.snapshot import Tree, snapshot
 from zicato.text import one_line
 
@@ -80,7 +80,7 @@ class Specimen:
 
 def read_specimen(battery: Battery, leave_out: Iterable[Path] = ()) -> Specimen:
     root, subject = battery.root, battery.config.subject
-    tool = locate(subject.binary, root, subject.readable)
+    tool = battery.tool()
     if subject.skill and not full_path(subject.skill, root).is_file():
         raise InvalidInput(f"{battery.path.name}: subject.skill: there is no file {subject.skill}")
     skipped = [battery.path, *(root / name for name in OWN_FILES), *map(Path.resolve, leave_out)]

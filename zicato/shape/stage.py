@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from zicato.redact import redact
+from zicato.redact import learn_secrets, redact
 from zicato.shape.classify import Call, Manual
 from zicato.shape.sandbox import Sandbox
 from zicato.shape.shell import Outcome, Shell
@@ -22,6 +22,7 @@ MAX_READ = 20_000
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 _HARMLESS = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ|USER|LOGNAME")
+_KEY = re.compile("KEY|TOKEN|SECRET|PASS|AUTH|SESSION")  # whose value may be too short to redact
 # Pipes and `|| true` hide the tool's status from the shell tool, so each call reports its own.
 _SHIM = """\
 #!/bin/sh
@@ -119,11 +120,13 @@ class Stage:
         self, shims: Path, home: Path, strip_env: Sequence[str], keep_env: Sequence[str]
     ) -> dict[str, str]:
         """Only what is known to be harmless: a key can go by any name."""
+        learn_secrets(os.environ, {})
         own = re.sub(r"\W", "_", self.tool.name).upper() + "_"
         kept = {
             name: value
             for name, value in os.environ.items()
-            if _HARMLESS.fullmatch(name) or (name.startswith(own) and redact(value) == value)
+            if _HARMLESS.fullmatch(name)
+            or (name.startswith(own) and not _KEY.search(name) and redact(value) == value)
         }
         rest = _SYSTEM_PATH if self.confined else os.environ.get("PATH", _SYSTEM_PATH)
         path = filter(None, [str(shims), os.path.dirname(self.tool.interpreter), rest])

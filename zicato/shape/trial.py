@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from zicato.drift import DriftKind
+from zicato.errors import Unavailable
 from zicato.events import GradingFailed, Noted
 from zicato.files import read_text
 from zicato.plugins import RunResult
@@ -48,6 +49,9 @@ def run(message: str, session: Session) -> str:
         with fixture(plan, stage, warnings):
             trial, stream = _attempt(message, plan, stage, session)
     except Unmeasurable as error:
+        if not located:
+            raise Unavailable(str(error)) from None
+        # A battery goes on to its other trials, where an outage would make them all wait.
         session.emit(GradingFailed(detail=str(error)))
         return ""
     session.emit(Noted(data={"trial": trial.model_dump(), "warnings": warnings, "stream": stream}))

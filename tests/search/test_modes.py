@@ -28,7 +28,7 @@ ERRORS = [
     "ValueError: refund of ${amount} exceeds the limit of $200.00 for {name}",
     "ValueError: date '{small}/11/2026' does not match format YYYY-MM-DD",
     "FileNotFoundError: [Errno 2] No such file or directory: '/srv/{hex}/{name}.pdf'",
-    "PermissionError: account {uuid} of {name} is locked since 2026-11-{small:02}T10:{small:02}:00Z",
+    "Denied: account {uuid} of {name} is locked since 2026-11-{small:02}T10:{small:02}:00Z",
 ]
 REPLIES = [
     [

@@ -15,12 +15,12 @@ from zicato.workspace.records import GateOpened, ProposalFinished, SearchFinishe
 
 
 def test_it_gains_in_the_arena_within_its_caps_and_never_shows_a_held_out_entry():
-    world = World(FAMILIES["agent"], 1)
+    world = World(FAMILIES["agent"], 101)
     bench, shown = bench_for(world), []
     propose = bench.propose
     bench.propose = lambda request: shown.append(repr(request)) or propose(request)
     bench.evolve(1056, 48)
-    assert world.true_score(bench.champion) > world.true_score(world.seed_texts) + 0.08
+    assert world.true_score(bench.champion) > world.true_score(world.seed_texts) + 0.15
     assert bench.budget.runs <= 1056 and len(shown) <= 48
 
     holdout = bench.board.holdout(0.2)

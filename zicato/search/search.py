@@ -73,7 +73,7 @@ class Search:
         self.fruitless: list[ProposalFinished] = []
         self.examples = Examples(lab, self.evidence, self.proposing) if lab.adds_examples else None
         self.to_check: list[Entry] = []
-        self.confirmed = False
+        self.checked: list[set[str]] = []
 
     @property
     def spent(self) -> int:
@@ -157,13 +157,13 @@ class Search:
         self.outlook = foresee(beliefs, beliefs.best)
         self.gate_runs = 2 * self.planner.pairs_for(self.outlook, POWER)
         best = set(beliefs.named(beliefs.best))
-        self.to_check = self.examples.unchecked(best)[::-1] if self.examples else []
-        if not self.to_check and not self.trials.worthwhile and best and not self.confirmed:
-            # Runs of exactly the best edits tell the gate how large to be.
-            self.to_check = list(
-                itertools.islice(self.anywhere, min(len(self.lab.training), self.left // 10))
-            )
-            self.confirmed = True
+        if self.examples and (unchecked := self.examples.unchecked(best)):
+            self.to_check = unchecked[::-1]
+        elif best and not self.to_check and not self.trials.worthwhile and best not in self.checked:
+            # Before the gate is paid for, see whether the best edits do as the model says.
+            size = min(max(len(self.lab.training), LEAST_BASELINE), self.left // 8)
+            self.to_check = list(itertools.islice(self.anywhere, size))
+            self.checked.append(best)
 
     def _reserve(self) -> int:
         """The runs to keep back for the gate: none while no gate could succeed."""

@@ -1,0 +1,46 @@
+"""How often something that is no better gets promoted. A simulation, in memory.
+
+    python -m tests.benchmarks.false_promotions
+
+Search seldom sends such a challenger to the gate, so each is also put straight to it.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+
+from tests.support import scenarios
+
+RUNS = {"seven_entries": 200, "one_of_seven": 200, "silent_one_of_seven": 200}
+OTHERS = ["pastes_answers", "paraphrases_answers", "one_of_seven", "silent_one_of_seven"]
+
+
+def promoted(name, runs, straight, seed):
+    bench = getattr(scenarios, name)(seed)
+    if straight:
+        bench.gate({scenarios.PROMPT: scenarios.FIRST + "Try harder.\n"}, 120)
+    else:
+        bench.evolve(RUNS.get(name, runs))
+    return bench.promoted
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    no_better = [scenario.__name__ for scenario in scenarios.NO_BETTER]
+    parser.add_argument("names", nargs="*", default=no_better + OTHERS)
+    parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=600)
+    args = parser.parse_args()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for name in args.names:
+            row = f"{name:22}"
+            for label, straight in [("evolve", False), ("gate", True)][: 1 + (name in no_better)]:
+                one = functools.partial(promoted, name, args.runs, straight)
+                row += f"{label} {sum(pool.map(one, range(args.seeds))):3} of {args.seeds}   "
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

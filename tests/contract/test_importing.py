@@ -60,6 +60,7 @@ def test_every_export_gives_the_same_board(tmp_path, name, text):
         ("a.csv", "question,answer,label\na,b,c\n", {}, "choose one with --expected"),
         ("a.csv", "q,q,answer\na,b,c\n", {"input": "q"}, "rename one"),
         ("a.csv", CLEAN, {"input": "questoin"}, "did you mean 'question'"),
+        ("a.json", '[{"input": [{"role": "system"}]}, {}]', {}, "the task is a conversation"),
         ("a.json", '[["a", "b"]]', {}, "item 1: write each row as an object"),
         ("a.jsonl", '{"input": "a"}\n{"input": "b",}\n', {}, "a.jsonl:2: .*last comma"),
     ],

@@ -128,9 +128,10 @@ def test_the_problems_of_all_files_come_together(project):
         ("zicato.toml", SETTINGS.replace('"agent.py"', '"../a"'), "inside the project"),
         ("zicato.toml", SETTINGS.replace('"agent.py", ', ""), "add 'agent.py'"),
         ("zicato.toml", SETTINGS.replace("mutable", "examples"), "prompt.md: line 1 is not valid"),
+        ("zicato.toml", SETTINGS.replace("prompt.md", "**.md"), "must stand alone"),
         ("lib/rules.py", "def (", "lib/rules.py: not valid Python"),
     ],
-    ids=range(9),
+    ids=lambda value: value[:20],
 )
 def test_a_slip_is_named(graded, name, text, message):
     graded.write(name, text)

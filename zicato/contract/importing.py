@@ -76,7 +76,7 @@ def import_entries(
     new: dict[str, tuple[str, dict[str, Any]]] = {}
     problems = []
     for where, cells in table.rows:
-        task = _text(cells.get(column_key(asked)))
+        task = _task(cells.get(column_key(asked)), where)
         answer = _value(cells.get(column_key(answered))) if answered else None
         if not task or answer == "":
             if any(map(_text, cells.values())):
@@ -139,7 +139,7 @@ def _columns(
         return found[0] if found else None
 
     if not (asked := find("input", input)):
-        raise InvalidInput(f"{file}: name the column of tasks with --input; {listing}")
+        raise InvalidInput(f"{file}: name the header of the tasks' column with --input; {listing}")
     known = {column_key(column) for column in columns}
     names = [n for tag in tags for n in ([tag] if column_key(tag) in known else tag.split(","))]
     found = [find("tags", name) for name in names] or [find("tags", None)]
@@ -159,6 +159,18 @@ def _id(task: str) -> str:
     words = re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKD", plain[:80]).lower())
     digest = hashlib.sha256(plain.encode(errors="replace")).hexdigest()[:10]
     return f"{'_'.join(words[:4])[:24] or 'task'}-{digest}"
+
+
+def _task(cell: object, where: str) -> str:
+    match cell:
+        case [{"role": "user", "content": str(message)}]:
+            return _text(message)
+        case [{"role": _}, *_]:
+            raise InvalidInput(
+                f"{where}: the task is a conversation; give the user's message alone, "
+                "or write a multi_turn_scripted entry for `zicato board add`"
+            )
+    return _text(cell)
 
 
 def _value(cell: object) -> object:

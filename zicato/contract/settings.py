@@ -23,6 +23,8 @@ def _inside_project(path: str) -> str:
     clean = posixpath.normpath(path.replace("\\", "/"))
     if clean.startswith("/") or clean.split("/")[0] == "..":
         raise ValueError(f"{path!r} must be a path inside the project, relative to its root")
+    if any("**" in step and step != "**" for step in clean.split("/")):
+        raise ValueError(f"in {path!r}, ** must stand alone between slashes, as in prompts/**/*.md")
     return clean
 
 

@@ -1,6 +1,7 @@
 """Mutation points: finding them in a tree, and writing new text back into their files."""
 
 import codecs
+import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -138,9 +139,9 @@ def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
     wild = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     options = ["(?!)"]
     for pattern in (pattern.rstrip("/") for pattern in patterns):
-        pieces = re.split(r"(\*\*/|\*\*|\*|\?|\[[\w-]+\])", pattern)
+        pieces = re.split(r"(\*\*/|\*\*|\*|\?|\[!?[\w-]+\])", pattern)
         pieces[::2] = map(re.escape, pieces[::2])
-        pieces[1::2] = [wild.get(piece, piece) for piece in pieces[1::2]]
+        pieces[1::2] = [wild.get(p) or fnmatch.translate(p)[:-2] for p in pieces[1::2]]
         options += [re.escape(pattern), ".*" if pattern == "." else "".join(pieces)]
     return re.compile(f"(?:{'|'.join(options)})(?:/.*)?")
 

@@ -1,8 +1,8 @@
 """The runner's speed, beside inspect-ai's: python -m tests.benchmarks.speed [PART ...]
 
-Parts: rate, flight, imports, tree, commands, growth; all of them by default. Times are of whole
-commands, start-up included, unless a line says otherwise. Inspect is measured if this Python has
-it, or the one given by --inspect-python. It runs its samples in one process, with no isolation.
+Parts: rate, flight, imports, tree, commands, stopping, growth; all of them by default. Times are of
+whole commands, start-up included, unless a line says otherwise. Inspect is measured if this Python
+has it, or the one given by --inspect-python. It runs its samples in one process, with no isolation.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.nights import wait_until
 from tests.support.project import AGENT, Project, entry
 from zicato.workspace import records
 from zicato.workspace.journal import Journal
@@ -191,6 +192,19 @@ def _simulate_nights(journal, nights, runs):
     journal.close()
 
 
+def stopping(project):
+    """Stopping 64 runs that ignore SIGTERM (target: 2 s)"""
+    stubborn = "import signal, time\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+    project.write("agent.py", stubborn + "def run(message):\n    time.sleep(600)\n")
+    project.board(*(entry(f"t{n}") for n in range(200)))
+    process = project.start("evolve", "--concurrency", 64)
+    wait_until(lambda: len(psutil.Process(process.pid).children(recursive=True)) > 64)
+    started = time.monotonic()
+    process.terminate()
+    process.communicate()
+    print(f"  SIGTERM: exit {process.returncode} after {time.monotonic() - started:.2f} s")
+
+
 def growth(project):
     """Ten times the runs (target: flat memory, and time in line with the work)"""
     for replicates in (10, 100):
@@ -211,7 +225,7 @@ def _bytes_in(project):
     return sum(512 * path.stat().st_blocks for path in project.root.glob(".zicato/**/*"))
 
 
-PARTS = {part.__name__: part for part in (rate, flight, imports, tree, commands, growth)}
+PARTS = {part.__name__: part for part in (rate, flight, imports, tree, commands, stopping, growth)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

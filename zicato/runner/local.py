@@ -16,7 +16,7 @@ from zicato.grading.expectations import check
 from zicato.logs import log
 from zicato.runner.child import NOT_RUNNABLE
 from zicato.runner.modules import SourceModules
-from zicato.runner.processes import Child, Processes, is_cancelling
+from zicato.runner.processes import IMPORT_SECONDS, Child, Processes, is_cancelling
 from zicato.runner.removal import remove
 from zicato.runner.requests import Deployment, Link, RunRequest
 from zicato.runner.supervise import Supervisor
@@ -248,14 +248,14 @@ class LocalExecutor:
                     "specs": self.deployment.grading_specs,
                 }
             )
-            ready = await slot.grader.receive()
+            ready = None
+            with contextlib.suppress(TimeoutError):
+                ready = await asyncio.wait_for(slot.grader.receive(), 2 * IMPORT_SECONDS)
             self.processes.check()
-            if (
-                problems := ready["problems"]
-                if ready
-                else ["board.jsonl: its code crashes on import"]
-            ):
-                raise InvalidInput(*problems)
+            if not ready:
+                raise InvalidInput("board.jsonl: its code crashes or hangs on import")
+            if ready["problems"]:
+                raise InvalidInput(*ready["problems"])
         return slot.grader
 
     async def _graded(self, slot: Slot, grader: Child, request: RunRequest) -> list[Event]:

@@ -51,6 +51,7 @@ def opens_a_run_by_keyboard(page):
     for key in ("Tab", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     assert page.inner_text("#run-title") == "t6"
+    assert page.inner_text("#run-expects") == "Expects expected_text: solved"
     assert page.inner_text("#run-sides [aria-pressed=true]").startswith("v1")
     assert page.inner_text("#run-steps .tool .drift").startswith("tool_error (warning) E42")
     for key in ("Shift+Tab", "Enter"):

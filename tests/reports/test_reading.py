@@ -85,7 +85,9 @@ def test_show_puts_each_drift_under_its_step(zicato, project):
     drifts = ["tool_error", "custom:hasty"]
     assert placed == [("user", []), ("tool", drifts), ("agent", []), ("check", [])]
     assert (shown["entry_id"], shown["score"], len(shown["events"])) == ("t3", 0, 7)
-    assert "  error    no such order\n  drift    tool_error" in zicato(project.root, "show", "0")
+    text = zicato(project.root, "show", "0")
+    assert "Expects  expected_text: solved" in text
+    assert "  error    no such order\n  drift    tool_error" in text
     for name in ("r000001", "*", "../t3"):
         assert "no run" in zicato(project.root, "show", name, code=2)
 

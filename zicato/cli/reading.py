@@ -61,7 +61,8 @@ def journal(epoch: str | None, workspace: Path, as_json: bool) -> None:
 def show(run_id: str, workspace: Path, as_json: bool) -> None:
     """Show a run's conversation, tool calls and drifts."""
     from zicato.cli.views import run_heading, step_lines
-    from zicato.reports.conversation import find_run, recorded_steps
+    from zicato.reports.conversation import expects, find_run, recorded_steps
+    from zicato.reports.samples import entries_for
 
     epoch, run = find_run(open_workspace(workspace), run_id)
     events = epoch.journal.events(run)
@@ -71,7 +72,8 @@ def show(run_id: str, workspace: Path, as_json: bool) -> None:
         return
     absent = "No events: `zicato epoch gc` freed them, or the run had only just begun."
     body = step_lines(told, SHOWN_LENGTH) if events else [absent]
-    print_lines([*run_heading(epoch.id, run), "", *body])
+    wanted = expects(entries_for(epoch, run).get(run.entry_id))
+    print_lines([*run_heading(epoch.id, run, wanted), "", *body])
 
 
 @click.command(epilog="Example: zicato profile --generation v0")

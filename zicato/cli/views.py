@@ -101,7 +101,7 @@ def finding_lines(findings: "Sequence[Finding]") -> Iterator[str]:
     yield Toned(f"\n{tally}.", "heading")
 
 
-def run_heading(epoch: str, run: RunLabel) -> Iterator[str]:
+def run_heading(epoch: str, run: RunLabel, expects: str) -> Iterator[str]:
     on_trial = f" with {count(len(run.edits), 'edit')}" if run.purpose == "search" else ""
     yield Toned(f"{run.run_id}  {run.entry_id}", "heading")
     rows = [("Of", f"{run.candidate}{on_trial if run.edits else ''} in {epoch} ({run.purpose})")]
@@ -114,7 +114,7 @@ def run_heading(epoch: str, run: RunLabel) -> Iterator[str]:
         ]
     else:
         rows.append(("Status", "not finished"))
-    yield from labelled(rows)
+    yield from labelled([*rows, ("Expects", expects)] if expects else rows)
 
 
 def step_lines(steps: "Sequence[Step]", limit: int) -> Iterator[str]:

@@ -19,7 +19,6 @@ Trend = Literal["regressed", "improved", "failing", "clean", "unmeasured"]
 @dataclass(frozen=True)
 class ModeChange:
     mode: str
-    sample: str  # one of its symptoms, as it was recorded
     before: ModeCost | None
     after: ModeCost | None
 
@@ -52,6 +51,7 @@ class EntryRow:
 class Comparison:
     before: str
     after: str | None  # None: only one version was measured
+    baseline: Slice  # of `before`
     columns: list[str]
     modes: list[ModeChange]
     tags: list[TagChange]
@@ -79,14 +79,7 @@ def compare(
     grouping = Grouping([*old, *new], entries)
     first, second = profile(old, entries, grouping), profile(new, entries, grouping)
     was, now = ({mode.mode: mode for mode in side.modes} for side in (first, second))
-    typical = {mode.example for mode in (*first.modes, *second.modes)}
-    samples = {
-        grouping.mode_of(symptom, run.entry_id).label: symptom.text
-        for run in (*old, *new)
-        if run.run_id in typical
-        for symptom in run.symptoms
-    }
-    modes = [ModeChange(m, samples.get(m, ""), was.get(m), now.get(m)) for m in was | now]
+    modes = [ModeChange(mode, was.get(mode), now.get(mode)) for mode in was | now]
     modes.sort(key=lambda m: -max(side.loss for side in (m.before, m.after) if side))
     tags = [TagChange(tag, part, second.tags.get(tag)) for tag, part in first.tags.items()]
     tags.sort(key=lambda t: (-(t.after or t.before).loss, -t.before.loss))
@@ -99,7 +92,13 @@ def compare(
         rows.append(EntryRow(id, trend, change, id in holdout, id in examples, own))
     rows.sort(key=lambda row: -abs(row.change) if row.trend in ("regressed", "improved") else 0)
     return Comparison(
-        before=before, after=after, columns=list(runs), modes=modes, tags=tags, entries=rows
+        before=before,
+        after=after,
+        baseline=Slice(first.entries, first.loss or 0.0, first.score),
+        columns=list(runs),
+        modes=modes,
+        tags=tags,
+        entries=rows,
     )
 
 

@@ -6,9 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from zicato import events
+from zicato.contract.entry import Entry
 from zicato.drift import DriftKind
 from zicato.errors import InvalidInput
 from zicato.grading.detectors import Drift, detect
+from zicato.text import one_line
 from zicato.workspace.records import RunLabel
 from zicato.workspace.store import Epoch, Workspace
 
@@ -41,6 +43,15 @@ def recorded_steps(epoch: Epoch, run: RunLabel) -> list[Step]:
         return steps(epoch.journal.events(run), epoch.board.disable_drift)
     counted = {drift.kind for drift in loss.drift_counts}
     return steps(epoch.journal.events(run), set(DriftKind) - counted)
+
+
+def expects(entry: Entry | None) -> str:
+    """What a run's check was looking for, in a line."""
+    if not entry or not entry.expectation:
+        return ""
+    kind, spec = entry.expectation.kind, entry.expectation.spec
+    wanted = f"{kind}: {spec['rubric'] if kind == 'rubric' else spec}"
+    return one_line(wanted if entry.expected is None else f"{entry.answer} ({wanted})", 300)
 
 
 def find_run(workspace: Workspace, name: str) -> tuple[Epoch, RunLabel]:

@@ -11,9 +11,10 @@ from zicato.files import write_atomic
 from zicato.redact import redact
 from zicato.reports import REPORT_FILE
 from zicato.reports.comparison import Comparison, Trend
-from zicato.reports.conversation import Step, recorded_steps
+from zicato.reports.conversation import Step, expects, recorded_steps
 from zicato.reports.page import TEMPLATES, render_page
 from zicato.reports.report import Report, gather
+from zicato.reports.samples import entries_for
 from zicato.text import clip, printable
 from zicato.workspace.store import Epoch, Workspace
 
@@ -47,7 +48,9 @@ def _conversations(comparison: Comparison, epoch: Epoch) -> dict[str, Any]:
     finished = {run.run_id: run for run in epoch.history.runs}
     found: dict[str, Any] = {}
     room = RUN_BYTES
-    for run_id in list(dict.fromkeys(_wanted(comparison)))[:MAX_RUNS]:
+    wanted = list(dict.fromkeys(_wanted(comparison)))[:MAX_RUNS]
+    entries = entries_for(epoch, finished[wanted[0]]) if wanted else {}
+    for run_id in wanted:
         run = finished[run_id]
         told = recorded_steps(epoch, run)
         if not told:
@@ -56,6 +59,7 @@ def _conversations(comparison: Comparison, epoch: Epoch) -> dict[str, Any]:
             half = MAX_STEPS // 2
             told[half:-half] = [Step("cut", f"{cut:,} steps are left out here")]
         about = {"entry": run.entry_id, "of": run.candidate, "loss": run.loss}
+        about["expects"] = expects(entries.get(run.entry_id))
         fields = _shortened({**about, "steps": list(map(dataclasses.asdict, told))})
         room -= len(htmlsafe_json_dumps(fields))
         if room < 0:

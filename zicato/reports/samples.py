@@ -10,7 +10,7 @@ from zicato.contract.board import read_board
 from zicato.contract.entry import Entry
 from zicato.errors import InvalidInput
 from zicato.workspace.history import History
-from zicato.workspace.records import MeasureStarted, RunFinished
+from zicato.workspace.records import MeasureStarted, RunFinished, RunLabel
 from zicato.workspace.store import Epoch, Workspace
 
 
@@ -58,6 +58,10 @@ def sample_of(workspace: Workspace, name: str | None = None) -> Sample:
             "`zicato run` or `zicato evolve` makes some"
         )
     return Sample(epoch.id, generation.name, own, epoch.board.by_id)
+
+
+def entries_for(epoch: Epoch, run: RunLabel) -> Mapping[str, Entry]:
+    return live_entries(epoch) if run.purpose == "measure" else epoch.board.by_id
 
 
 def live_entries(epoch: Epoch) -> dict[str, Entry]:

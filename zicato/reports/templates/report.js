@@ -38,6 +38,7 @@ function showRun(id) {
       return button;
     });
   document.getElementById("run-title").textContent = run.entry;
+  document.getElementById("run-expects").textContent = run.expects ? `Expects ${run.expects}` : "";
   document.getElementById("run-sides").replaceChildren(...sides);
   document.getElementById("run-steps").replaceChildren(...run.steps.map(stepItem));
   if (!dialog.open) dialog.showModal();

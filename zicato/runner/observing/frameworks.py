@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from zicato.events import Usage
 from zicato.runner.observing.importing import when_imported
+from zicato.runner.observing.rehearsals import rehearse
 from zicato.runner.observing.tally import Tally
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def warm() -> None:
             with contextlib.suppress(Exception):
                 importlib.import_module(need)
                 importlib.import_module(_READER)
+    rehearse()
 
 
 @contextlib.contextmanager

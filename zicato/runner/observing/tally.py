@@ -54,6 +54,10 @@ class Tally:
     def claim_tool(self, name: str, args: object, since: int) -> bool:
         """Whether the agent has recorded this call itself, perhaps by its function's name."""
         with self._lock:
+            # A tool's own `call_llm` is not the model call of a span that surrounds the tool.
+            for call in self._model_calls:
+                if call.usage is None and call.at >= since:
+                    call.witnesses.add("span")
             recent = [item for item in self._tool_calls.copy() if item[0] >= since]
             same = [item for item in recent if item[1].tool_name == name] or [
                 item for item in recent if parsed(item[1].args_preview) == args

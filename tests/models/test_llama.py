@@ -35,7 +35,7 @@ def url():
         yield address
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+@pytest.fixture(params=["openai", "anthropic"])
 def local(request, project, url):
     base = url + "/v1" * (request.param == "openai")
     model = f'model = "{request.param}/smol", base_url = "{base}", timeout_seconds = 900'
@@ -60,12 +60,13 @@ def test_evolve(local):
             for land, city in CAPITALS.items()
         )
     )
-    result = patiently(local, "evolve", "--max-runs", 50, "--max-proposals", 3)
-    assert (result["unmeasured"], result["usd"]) == (0, 0)
+    settings = local.read("zicato.toml")
+    for proposer in ("rewrite", "examples"):
+        local.write("zicato.toml", f'{settings}[proposer]\nuse = ["{proposer}"]\n')
+        result = patiently(local, "evolve", "--max-runs", 50, "--max-proposals", 1)
+        assert (result["proposals"], result["unmeasured"], result["usd"]) == (1, 0, 0)
     assert all(loss["status"] == "completed" and loss["tokens_spent"] for loss in local.losses())
-    asked = local.journal("proposal_started")
-    assert {record["proposer"] for record in asked} == {"rewrite", "examples"}
-    assert len(local.journal("proposal_finished")) == len(asked)
+    assert local.journal("proposal_finished")[-1]["edits"]
 
 
 def test_a_grader_that_babbles_is_never_the_agents_fault(local):

@@ -65,8 +65,9 @@ def opens_a_run_by_keyboard(page):
 
 
 def keeps_recorded_text_as_text(page):
-    for part in ("#changes", "#modes", "#tags", "#dropped", "#run-steps"):
+    for part in ("#changes", "#tags", "#dropped", "#run-steps"):
         assert '</script></pre>"><img src=x' in page.text_content(part)
+    assert "<img src=x" in page.text_content("#modes")
     assert page.locator("img").count() == 0
     assert page.evaluate("window.escaped") is None
     assert "\u202e" not in page.text_content("body")

@@ -65,6 +65,8 @@ def test_reading_works_during_an_evolve_and_after_it_is_killed(zicato, project):
         evolve.communicate()
     status = zicato(project.root, "status", "--json")
     assert (status["evolve"]["state"], status["busy"]) == ("interrupted", None)
+    zicato(project.root, "epoch", "close")
+    assert "unmeasured: interrupted" in zicato(project.root, "show", stalled["run_id"])
 
 
 def test_journal_tells_each_gate_with_its_edits(zicato, recorded):

@@ -55,10 +55,13 @@ def write_journal(epoch: Epoch) -> None:
 
 
 def close_epoch(epoch: Epoch, reason: str) -> None:
-    # These load numpy, which `zicato journal` can do without.
+    # These are slow to load, and `zicato journal` can do without them.
     from zicato.reports.markdown import analysis_text
     from zicato.reports.report import gather
+    from zicato.runner.resuming import close_proposals, close_runs
 
+    close_proposals(epoch)  # a killed evolve may have left some open
+    close_runs(epoch)
     write_atomic(epoch.folder / "analysis.md", analysis_text(gather(epoch, [])).encode())
     epoch.record(records.EpochClosed(reason=reason))
     epoch.journal.close()

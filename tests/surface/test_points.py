@@ -71,7 +71,9 @@ def test_a_bad_marker_is_named(text, message):
 @pytest.mark.parametrize("forbidden", ["p/a.md", "p/", "p/*.md", "p/[!b].md"])
 def test_forbidden_and_protected_points_are_locked(forbidden):
     files = {"p/a.md": "A", "b.md": "B", "c.py": ""}
-    surface = surface_of(files, mutable=(".",), forbidden=(forbidden, "[user-name]"), protected=("c.py",))
+    surface = surface_of(
+        files, mutable=(".",), forbidden=(forbidden, "[user-name]"), protected=("c.py",)
+    )
     assert list(surface.texts) == ["b.md"]
 
 

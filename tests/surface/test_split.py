@@ -78,6 +78,15 @@ def after_rules(text):
 CASES = {
     "added bullets": (3, after_rules("- Be calm.\n- Ask once\n- Use ISO dates.\n")),
     "added sentences": (2, md("Answer.\n", "Answer.\n\nSign your name.\nUse ISO dates.\n")),
+    "unpunctuated lines": (
+        3,
+        md("Answer.\n", "Answer.\n\ncite your sources\nrule: use tool x\nrule: be calm\n"),
+    ),
+    "labelled pairs": (
+        2,
+        after_rules("\nTask: Hi there\nLabel: greet\nTask: Bye now\nLabel: part\n"),
+    ),
+    "a title and its text": (1, after_rules("\nTone\nBe warm to all.\nUse no emoji.\n")),
     "first in a list": (2, md("- Quote", "- Be calm.\n- Ask once.\n- Quote")),
     "a rule and its detail": (
         3,

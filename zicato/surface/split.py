@@ -21,6 +21,7 @@ _HEADING = re.compile(r"\s*#+ ")
 _ENDED = re.compile(r"[.!?\u3002\uff01\uff1f][\"')*`]*\s*\Z")
 _MARKUP = re.compile(r"\s*(?:[#>|<{}\[\]\"]|```|~~~|---|(?:q|a|user|assistant|\w*put):)", re.I)
 _KEY = re.compile(r"\s*(?:- )?[a-z_]\w*(?::| =)(?: |$)")
+_LABEL = re.compile(r"\s*(\w+): ")
 _NESTING = re.compile(r"[()\[\]{}]|```|</?[A-Za-z][\w-]*")
 _LEANS_BACK = re.compile(
     r"[\s*•-]*(otherwise|then|this|that|these|it|if so|if not|in that case|for example|e\.g|"
@@ -85,31 +86,32 @@ def _example_lines(hunk: Replacement) -> list[Replacement]:
 
 def _lines_apart(hunk: Replacement) -> list[Replacement]:
     """An insertion's lines one by one, for as long as they stand alone; then the rest together."""
-    if hunk.old or hunk.leads:
-        return _leading_lines(hunk) if hunk.leads else [hunk]
+    if hunk.old:
+        return [hunk]
     lines = _lines(hunk.new)
-    alone = list(itertools.takewhile(_stands_alone, lines))
+    terse = hunk.prose and all(
+        len("".join(line).split()) < 3 for line in lines
+    )  # so none is a title
+    alone = list(itertools.takewhile(lambda line: _stands_alone(line, hunk.prose, terse), lines))
     rest = hunk.new[sum(map(len, alone)) :]
+    if hunk.leads and (rest or len({space_of(line[0]) for line in lines}) > 1):
+        return [hunk]
     if alone and rest and not _HEADING.match(rest[0]) and rest[0].count("\n") < 2:
         rest = alone.pop() + rest
     return [replace(hunk, new=line) for line in [*alone, rest] if line]
 
 
-def _leading_lines(hunk: Replacement) -> list[Replacement]:
-    lines = _lines(hunk.new)
-    if all(_stands_alone(line) and space_of(line[0]) == space_of(hunk.new[0]) for line in lines):
-        return [replace(hunk, new=line) for line in lines]
-    return [hunk]
-
-
 def _lines(added: Units) -> list[Units]:
     """Each with what continues it: wrapped text, indented detail, a sentence that refers to it."""
+    in_sentences = any(map(_ENDED.search, added))  # or else each line ends where its thought does
     lines: list[Units] = []
     for unit in added:
         if lines and (
-            _continues(lines[-1][-1], unit)
+            "\n" not in unit
+            or (in_sentences and _continues(lines[-1][-1], unit))
             or _LEANS_BACK.match(unit)
             or _indent(unit) > _indent(lines[-1][0])
+            or _is_next_field(lines[-1][0], unit)
         ):
             lines[-1] += (unit,)
         else:
@@ -117,12 +119,20 @@ def _lines(added: Units) -> list[Units]:
     return lines
 
 
-def _stands_alone(line: Units) -> bool:
+def _is_next_field(first: str, unit: str) -> bool:
+    """As `Answer:` is after `Question:`."""
+    one, other = _LABEL.match(first), _LABEL.match(unit)
+    return bool(one and other and one[1] != other[1])
+
+
+def _stands_alone(line: Units, prose: bool, terse: bool = False) -> bool:
     text = "".join(line)
     structured = any(_MARKUP.match(unit) or _NUMBERED.match(unit) for unit in line if "\n" in unit)
-    if structured or _KEY.match(text) or _opened(text) or text.rstrip().endswith((":", ",")):
+    if structured or _opened(text) or text.rstrip().endswith((":", ",")):
         return False
-    return bool(_BULLET.match(text) or _ENDED.search(text)) or len(text.split()) > 2
+    if _KEY.match(text) and not prose:
+        return False
+    return terse or bool(_BULLET.match(text) or _ENDED.search(text)) or len(text.split()) > 2
 
 
 def _continues(previous: str, unit: str) -> bool:
@@ -165,7 +175,9 @@ def _one_passage(first: Replacement, second: Replacement, parts: Units) -> bool:
     if touching and _words([second], "old") == _words([second], "new"):
         # What follows a deleted line takes over its space; a sentence may be pushed down a line.
         return bool(first.old) or "\n" not in "".join(second.old)
-    if touching and any(r.new and not r.old and not _stands_alone(r.new) for r in (first, second)):
+    if touching and any(
+        r.new and not r.old and not _stands_alone(r.new, r.prose) for r in (first, second)
+    ):
         return not _HEADING.match("".join(second.new))
     if touching and not first.old and _indent("".join(second.new)) > _indent(first.new[0]):
         return True

@@ -15,20 +15,15 @@ class _Log:
     def __getattr__(self, level: str) -> Any:
         import structlog
 
-        ensure_logging()
+        if not structlog.is_configured():  # a program that has its own set-up keeps it
+            # A progress display swaps stderr, so it is looked up for each line.
+            structlog.configure(
+                [_render], logger_factory=lambda *_: structlog.PrintLogger(sys.stderr)
+            )
         return getattr(structlog.get_logger(), level)
 
 
 log = _Log()
-
-
-def ensure_logging() -> None:
-    """A program that has set structlog up itself keeps its own set-up."""
-    import structlog
-
-    if not structlog.is_configured():
-        # A progress display swaps stderr, so it is looked up for each line.
-        structlog.configure([_render], logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
 
 
 def _render(logger: object, level: str, event: MutableMapping[str, Any]) -> str:

@@ -82,7 +82,9 @@ async def evolve(workspace: Workspace, project: Project, options: Options) -> Ev
         proposers = {name: plug_in(name) for name in names if ":" in name}
         epoch, rolled = _current_epoch(workspace, project, options)
         tree = epoch.surface("v0").tree
-        runner = make_runner(project, epoch, gateway, tree, epoch.code, *options.placement)
+        runner = make_runner(
+            project, epoch, epoch.history, gateway, tree, epoch.code, *options.placement
+        )
         runner.seed = options.seed
         stop, start = Stop("interrupted"), None
         try:
@@ -146,7 +148,9 @@ async def run(
             tree = home.generations.tree(found.commit)
             candidate = found.name if home.id == workspace.epoch().id else f"{home.id}/{found.name}"
         epoch = workspace.latest() or open_epoch(workspace, project)
-        runner = make_runner(project, epoch, gateway, tree, project.code, *options.placement)
+        runner = make_runner(
+            project, epoch, epoch.recent(), gateway, tree, project.code, *options.placement
+        )
         await stack.enter_async_context(running(runner))
         await runner.recover({}, "measure")  # an evolve's runs are graded under its own contract
         jobs = [

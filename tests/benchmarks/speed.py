@@ -21,6 +21,7 @@ import psutil
 
 from tests.support.nights import wait_until
 from tests.support.project import AGENT, Project, entry
+from zicato.runner.engine import CHECKPOINT_RUNS
 from zicato.workspace import records
 from zicato.workspace.journal import Journal
 
@@ -154,11 +155,14 @@ def tree(project):
     )
     for number in range(5000):
         large.write(f"lib/part{number % 100}/module{number}.py", f"VALUE = {number}\n" * 100)
-    each = []
+    each, once = [], []
     for subject in (project, large):
-        cost = zicato(subject, "evolve", "--json", "--max-runs", 100, "--concurrency", 2)
-        each.append(cost.seconds / json.loads(cost.output)["runs"])
-    print(f"  {1000 * (each[1] - each[0]):.0f} ms more a run, the snapshot and copies included")
+        cost = zicato(subject, "evolve", "--max-runs", 100, "--concurrency", 1)
+        ends = [record["at"] for record in subject.journal("run_finished")]
+        each.append((ends[-1] - ends[0]) / (len(ends) - 1))
+        once.append(cost.seconds - (ends[-1] - ends[0]))
+    print(f"  {1000 * (each[1] - each[0]):.0f} ms more for each run of a candidate")
+    print(f"  {once[1] - once[0]:.1f} s more once, for the snapshot, its commit and a slot's copy")
 
 
 def commands(project):
@@ -167,15 +171,18 @@ def commands(project):
     (folder,) = project.root.glob(".zicato/epochs/*")
     _simulate_nights(Journal(folder), nights=40, runs=2500)
     for arguments in (["--help"], ["board", "list"], ["status"]):
-        median = statistics.median(zicato(project, *arguments).seconds for _ in range(7))
-        print(f"  {' '.join(arguments)}: {1000 * median:.0f} ms")
+        costs = [zicato(project, *arguments) for _ in range(7)]
+        wall = 1000 * statistics.median(cost.seconds for cost in costs)
+        cpu = 1000 * statistics.median(cost.cpu_seconds for cost in costs)
+        print(f"  {' '.join(arguments)}: {wall:.0f} ms; {cpu:.0f} CPU-ms")
 
 
 def _simulate_nights(journal, nights, runs):
     """Made-up records of the usual size; the last evolve is left unfinished, which is slower."""
     symptom = records.Symptom(kind="tool_error", source="lookup", text="no handler " * 8, loss=1)
+    caps = records.Caps(runs=runs, usd=10)
     for night in range(nights):
-        journal.append(records.EvolveStarted(caps=records.Caps(runs=runs, usd=10)))
+        journal.append(records.EvolveStarted(caps=caps))
         for number in range(night * runs + 1, (night + 1) * runs + 1):
             label = {"run_id": f"r{number:06}", "entry_id": f"t{number % 1000}", "seed": number}
             label |= {"purpose": "search", "candidate": "v0", "edits": ("0a1b2c3d", "4e5f6a7b")}
@@ -184,6 +191,9 @@ def _simulate_nights(journal, nights, runs):
             journal.append(
                 records.RunFinished(**label, **ending, symptoms=[symptom] * (number % 2))
             )
+            if number % CHECKPOINT_RUNS == 1:
+                spent = records.Spending(runs=number % runs)
+                journal.append(records.Checkpoint(caps=caps, spent=spent))
             if number % 50 == 0:
                 journal.append(records.ProposalStarted(number=number, proposer="rewrite"))
                 journal.append(records.ProposalFinished(number=number, hypothesis="A guess."))

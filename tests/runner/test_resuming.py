@@ -94,3 +94,14 @@ def test_a_kill_between_two_epochs_loses_no_edit(project, cut):
     assert (result.epoch[-3:], result.rolled) == ("_e1", ["brief"])
     assert project.journal("epoch_opened")[-1]["carried"]
     assert all(loss["score"] == 1 for loss in project.losses() if loss["epoch_id"] == result.epoch)
+
+
+def test_run_numbers_go_on_and_a_killed_measurement_is_closed(project, cut):
+    cut("evolve_finished")
+    used = len(project.journal("run_started")) + len(project.journal("proposal_started"))
+    zicato.run(project.root / ".zicato", entries=["t0"])
+    (path,) = project.root.glob(".zicato/epochs/*/journal.jsonl")
+    path.write_bytes(path.read_bytes()[:-5])
+    zicato.run(project.root / ".zicato", entries=["t0"])
+    ends = [(end["run_id"], end["loss"]) for end in project.journal("run_finished")[-2:]]
+    assert ends == [(f"r{used:06}", 0), (f"r{used + 1:06}", 0)]

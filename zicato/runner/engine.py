@@ -46,7 +46,7 @@ from zicato.workspace.records import (
     Side,
 )
 
-CHECKPOINT_RUNS = 1000
+CHECKPOINT_RUNS = 250
 BROKEN_GRADING = 8  # failures in a row of the same checks, after which runs are only wasted
 
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
+from posixpath import basename, dirname
 
 from zicato.imports import module_of
 from zicato.surface.snapshot import Tree
@@ -14,18 +14,18 @@ class SourceModules:
     def __init__(self, tree: Tree, entrypoint: str | None) -> None:
         self.tree = tree
         self.entry = module_of(entrypoint) if entrypoint else ""
-        files = [PurePosixPath(path) for path in tree if path.endswith(".py")]
-        packages = {file.parent for file in files if file.name == "__init__.py"}
-        tops = {str(p.parent) for p in packages if p.parent not in packages}
-        # A folder that holds a package is a root too, unless the package goes by a longer name.
+        files = [path for path in tree if path.endswith(".py")]
+        packages = {dirname(file) for file in files if basename(file) == "__init__.py"}
+        # A folder that holds the entrypoint's package is a root too.
         wanted = self.entry.split(".")[0]
-        tops = {top for top in tops if any(str(p) == f"{top}/{wanted}" for p in packages)}
-        self.roots = [".", *sorted({"src", *tops} - {"."})]
+        tops = {dirname(p) for p in packages if basename(p) == wanted} - packages
+        self.roots = [".", *sorted({"src", *tops} - {""})]
         self.paths: dict[str, str] = {}
         for root in reversed(self.roots):
-            for file in (file for file in files if root == "." or file.is_relative_to(root)):
-                parts = file.relative_to(root).with_suffix("").parts
-                self.paths[".".join(parts).removesuffix(".__init__")] = str(file)
+            prefix = "" if root == "." else f"{root}/"
+            for file in (file for file in files if file.startswith(prefix)):
+                name = file.removeprefix(prefix).removesuffix(".py").replace("/", ".")
+                self.paths[name.removesuffix(".__init__")] = file
         self.own = [name for name in self.paths if "." not in name and name != "zicato"]
 
     def misplaced(self, imported: Mapping[str, str], workdir: str) -> str | None:

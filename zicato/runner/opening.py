@@ -14,6 +14,7 @@ from zicato.runner.engine import Runner
 from zicato.runner.executors import open_executor
 from zicato.runner.requests import Deployment
 from zicato.surface.snapshot import Tree
+from zicato.workspace.history import History
 from zicato.workspace.store import Epoch
 
 
@@ -45,6 +46,7 @@ def open_gateway(project: Project, entries: Sequence[Entry], *, proposer: bool =
 def make_runner(
     project: Project,
     epoch: Epoch,
+    history: History,
     gateway: Gateway,
     tree: Tree,
     code: Mapping[str, Module],
@@ -62,7 +64,7 @@ def make_runner(
     )
     return Runner(
         journal=epoch.journal,
-        history=epoch.history,
+        history=history,
         executor=open_executor(executor, deployment, address),
         gateway=gateway,
         throttle=Throttle(deployment.slots, settings.budget.outage_seconds),

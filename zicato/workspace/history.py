@@ -27,6 +27,10 @@ _REPEATED = ("type", "entry_id", "candidate", "abort_reason", "reply", "symptoms
 _ALL_FIELDS = set(RunFinished.model_fields)
 
 
+class _Fields:
+    """The dicts of a plain class's instances share one table of keys, as pydantic's do not."""
+
+
 class History:
     def __init__(self, records: Iterable[Record] = (), counter: int = 0) -> None:
         self.counter = counter  # runs and proposals ever started; it never resets
@@ -83,10 +87,13 @@ class History:
 
     def _compact(self, run: RunFinished) -> RunFinished:
         """Runs repeat each other's values, so they share them; that saves most of their memory."""
-        fields, shared = vars(run), self._shared
-        for name in _REPEATED:
-            fields[name] = shared.setdefault(fields[name], fields[name])
-        fields["edits"] = tuple(map(sys.intern, run.edits))
+        fields = _Fields()
+        for name, value in vars(run).items():
+            setattr(
+                fields, name, self._shared.setdefault(value, value) if name in _REPEATED else value
+            )
+        vars(fields)["edits"] = tuple(map(sys.intern, run.edits))
+        object.__setattr__(run, "__dict__", vars(fields))
         object.__setattr__(run, "__pydantic_fields_set__", _ALL_FIELDS)
         return run
 

@@ -13,7 +13,7 @@ import orjson
 from zicato.errors import ZicatoError
 from zicato.events import Event, parse_event
 from zicato.files import write_atomic
-from zicato.workspace.records import RECORDS, Loss, Record, RunLabel
+from zicato.workspace.records import RECORDS, Checkpoint, EvolveStarted, Loss, Record, RunLabel
 
 _NOT_A_RUN = rb'(?!\{"type":"run_)'
 
@@ -65,8 +65,7 @@ class Journal:
 
     def read(self, *types: type[Record], runs: bool = True, start: int = 0) -> Iterator[Record]:
         """Naming the types, or leaving out the runs, makes a long journal quick to read."""
-        names = "|".join(cls.model_fields["type"].default for cls in types).encode()
-        wanted = rb'(?=\{"type": ?"(?:%s)")' % names if types else b"" if runs else _NOT_A_RUN
+        wanted = _one_of(types) if types else b"" if runs else _NOT_A_RUN
         with self._mapped() as data:
             for offset, line in _lines(data, wanted, start):
                 try:
@@ -77,13 +76,18 @@ class Journal:
                     where = f"{self.file.path}:{number}"
                     raise ZicatoError(f"{where}: damaged record: {error}") from None
 
-    def tail(self) -> Iterator[Record]:
-        """The records since the last one that sums up the spending before it."""
+    def tail(self, *also: type[Record]) -> Iterator[Record]:
+        """The records from the last that sums up the spending so far, or is of these types."""
+        marks: list[type[Record]] = [*also, Checkpoint, EvolveStarted]
         with self._mapped() as data:
-            end = max(0, data.rfind(b"\n"))
-            start = data.rfind(b'\n{"type":"checkpoint"', 0, end) + 1
-            start = max(start, data.rfind(b'\n{"type":"evolve_started"', start, end) + 1)
+            start, end = 0, max(0, data.rfind(b"\n"))
+            for cls in marks:
+                start = max(start, data.rfind(b'\n{"type":"%s"' % _name(cls), start, end) + 1)
         return self.read(start=start)
+
+    def count(self, *types: type[Record]) -> int:
+        with self._mapped() as data:
+            return sum(1 for _ in _lines(data, _one_of(types), 0))
 
     @contextlib.contextmanager
     def _mapped(self) -> Iterator[bytes]:
@@ -120,6 +124,14 @@ class Journal:
 
     def close(self) -> None:
         self.file.close()
+
+
+def _name(cls: type[Record]) -> bytes:
+    return str(cls.model_fields["type"].default).encode()
+
+
+def _one_of(types: Iterable[type[Record]]) -> bytes:
+    return rb'(?=\{"type": ?"(?:%s)")' % b"|".join(map(_name, types))
 
 
 def _lines(data: bytes, wanted: bytes, start: int) -> Iterator[tuple[int, bytes]]:

@@ -19,7 +19,14 @@ from zicato.surface.points import Surface
 from zicato.workspace.generations import Generations
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
-from zicato.workspace.records import EpochInfo, Generation, Record
+from zicato.workspace.records import (
+    EpochInfo,
+    Generation,
+    MeasureStarted,
+    ProposalStarted,
+    Record,
+    RunStarted,
+)
 
 FORMAT = "1"
 
@@ -62,6 +69,12 @@ class Epoch:
     @cached_property
     def _outline(self) -> History:
         return History(self.journal.read(runs=False))
+
+    def recent(self) -> History:
+        """Enough history to measure with, however long the journal: the counter and open runs."""
+        history = History(self.journal.tail(MeasureStarted))
+        history.counter = self.info.counter + self.journal.count(RunStarted, ProposalStarted)
+        return history
 
     def record(self, record: Record) -> None:
         history = self.outline

@@ -19,7 +19,7 @@ from zicato.runner.bench import EpochBench
 from zicato.runner.budget import Budget
 from zicato.runner.engine import Job, Runner
 from zicato.runner.opening import make_runner, open_gateway, running
-from zicato.runner.resuming import close_proposals, close_runs, evolve_start, still_allowed
+from zicato.runner.resuming import close_proposals, evolve_start, still_allowed
 from zicato.search.lab import Lab, Proposer
 from zicato.search.plan import Plan, caps_for, make_plan
 from zicato.search.proposers import plug_in, proposer_names
@@ -197,8 +197,6 @@ def _current_epoch(
         if not rolled:
             return latest, []
         log.info("the contract has changed", parts=", ".join(rolled), closing=latest.id)
-        close_proposals(latest)
-        close_runs(latest)
         close_epoch(latest, f"{' and '.join(rolled)} changed")
     epoch = open_epoch(workspace, project)
     log.info("opened an epoch", epoch=epoch.id)

@@ -221,6 +221,13 @@ def test_the_sandbox_confines_a_model(notes, tmp_path):
         assert not any(notes.trials()[id]["bash_outputs"][0].startswith("Exit") for id in probes)
 
 
+def test_a_home_folder_is_never_copied_for_a_model(notes, tmp_path):
+    notes.battery(task("a", "ls"), fixture={"workdir": "~"})
+    for home, code in ((notes.root, 2), (tmp_path, 1)):
+        notes.env["HOME"] = str(home)
+        assert "holds your home" in notes.zicato("shape", "run", code=code).stderr
+
+
 def test_without_a_sandbox_it_refuses(notes, tmp_path):
     notes.battery(task("a", "notes list"))
     notes.env["PATH"] = str(tmp_path / "programs")

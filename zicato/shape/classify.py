@@ -5,6 +5,7 @@ a real command fails on a bad argument, and cobra exits 0 on an unknown nested c
 """
 
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -22,7 +23,7 @@ _NO_COMMAND = re.compile(
     re.I,
 )
 _NO_FLAG = re.compile(
-    rf"{_WRONG} (?:shorthand )?(?:option|flag|switch|argument)|not defined|n't expected", re.I
+    rf"{_WRONG} (?:shorthand )?(?:option|flag|switch|argument|token)|not defined|n't expected", re.I
 )
 _FLAG = re.compile(r"--?[A-Za-z][^\s=]*")
 _HELP = ("--help", "-h")
@@ -55,14 +56,16 @@ class Manual:
     def __init__(self, ask: Callable[[Sequence[str]], str]) -> None:
         self._ask = ask
         self._pages: dict[tuple[str, ...], Page] = {}
+        # The texts of listed commands, by path. Trials of one tool can share them.
+        self.known: dict[str, str] = {}
 
     def page(self, *path: str) -> Page:
         if path not in self._pages and len(self._pages) < MAX_PAGES:
-            page = read_help(self._ask([*path, "--help"]), path)
-            if not page.has_usage:  # git's --help is a manual page
-                short = read_help(self._ask([*path, "-h"]), path)
-                page = short if short.has_usage or (short.commands and not page.commands) else page
+            key = shlex.join(path)
+            page = read_help(self.known[key], path) if key in self.known else self._fetch(path)
             self._pages[path] = page
+            if page.usage and (not path or path[-1] in self.page(*path[:-1]).commands):
+                self.known[key] = page.text
         return self._pages.get(path, Page())
 
     def commands(self, *path: str) -> frozenset[str]:
@@ -74,14 +77,22 @@ class Manual:
         if _complains(_NO_COMMAND, page.text, path[-1]):
             return False
         if not self.repeats(*path):
-            return any(_mentions(line, path[-1]) for line in page.text.splitlines()[:3]) or None
+            return bool(page.usage) or None
         # Some tools print one page whatever they are asked.
         sibling = min(self.page(*path[:-1]).commands - {"help"}, default="")
         return False if len(path) > 1 or not self.repeats(sibling) else None
 
     def repeats(self, *path: str) -> bool:
         """Whether asking for its help only gives its parent's."""
-        return self.page(*path).text == self.page(*path[:-1]).text
+        page, parent = self.page(*path), self.page(*path[:-1])
+        return (page.usage or page.text) == (parent.usage or parent.text)
+
+    def _fetch(self, path: tuple[str, ...]) -> Page:
+        page = read_help(self._ask([*path, "--help"]), path)
+        if page.usage:
+            return page
+        short = read_help(self._ask([*path, "-h"]), path)  # git's --help is a manual page
+        return short if short.usage or (short.commands and not page.commands) else page
 
 
 @dataclass(frozen=True)
@@ -155,7 +166,11 @@ def _is_invented(call: Call, manual: Manual, path: tuple[str, ...], word: str) -
     exists, page = manual.has(*path, word), manual.page(*path)
     if call.worked:
         return exists is False and page.needs_command and manual.repeats(*path, word)
-    return not exists and (page.needs_command or _complains(_NO_FLAG, call.stderr, word))
+    if _complains(_NO_COMMAND, manual.page(*path, word).text, word):  # it may use stdout for that
+        return True
+    only_usage = call.stderr.strip() == page.text
+    refused = page.needs_command or only_usage or _complains(_NO_FLAG, call.stderr, word)
+    return refused and not exists
 
 
 def _invented_flags(call: Call, reading: _Reading, manual: Manual) -> list[str]:

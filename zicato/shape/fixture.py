@@ -32,6 +32,8 @@ def private_workdir(plan: Plan, root: Path, tree: Path, scratch: Path) -> Path:
 def fixture(plan: Plan, stage: Stage, warnings: list[str]) -> Iterator[None]:
     """Setup and cleanup are the user's own code, so they run outside the sandbox."""
     named, private = full_path(plan.workdir, stage.root), _is_private(plan, stage.root)
+    if not private and Path.home().is_relative_to(named):
+        raise Unmeasurable(f"fixture.workdir is {named}, which holds your home; name another")
     made = stage.workdir if private else named
     if private and named != stage.root and named.is_dir():
         _fill_in(named, made)  # the tree lacks what git ignores, and any repository

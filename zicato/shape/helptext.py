@@ -29,7 +29,7 @@ class Page:
     """The help of one command."""
 
     text: str = ""
-    has_usage: bool = False
+    usage: tuple[str, ...] = ()
     commands: frozenset[str] = frozenset()  # aliases included
     aliases: frozenset[str] = frozenset()
     flags: frozenset[str] = frozenset()
@@ -51,7 +51,7 @@ def read_help(text: str, path: Sequence[str] = ()) -> Page:
     flags, valued = _flags([*usage, *(line for line in lines if line.lstrip().startswith("-"))])
     return Page(
         text=text.strip(),
-        has_usage=bool(usage),
+        usage=tuple(usage),
         commands=frozenset(commands),
         aliases=frozenset(name for names in entries for name in names[1:]),
         flags=flags,
@@ -68,7 +68,7 @@ def _usage(lines: Sequence[str]) -> list[str]:
     for line in lines:
         if opening := re.match(r"\s*usage\b(?::|$)(.*)", line, re.I):
             inside, line = True, " " + opening[1]
-        elif forms and not line.startswith((" ", "\t")) and inside:
+        elif forms and not line.startswith((" ", "\t", forms[0].split()[0] + " ")):
             break
         if inside and (words := line.strip().removeprefix("or:").split()):
             if forms and words[0] != forms[0].split()[0]:
@@ -106,6 +106,8 @@ def _entries(lines: Sequence[str], usage: Sequence[str]) -> Iterator[list[str]]:
             listing, indent, floor = bool(about_commands), 0, 0
         elif floor and depth <= floor:
             listing = False
+        elif listing and re.fullmatch(rf"(?:{_NAME}, )+{_NAME},?", words) and not indent:
+            yield from ([name] for name in re.findall(_NAME, words))  # a bare list, as npm's is
         elif listing and depth and depth <= (indent or depth) and (entry := _ENTRY.match(words)):
             indent = depth  # anything deeper is a wrapped description
             names = [entry["names"], entry["aliases"] or "", *_LISTED_ALIASES.findall(words)]

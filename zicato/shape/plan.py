@@ -10,6 +10,7 @@ from zicato.shape.battery import Config, Task
 
 ENTRYPOINT = "zicato.shape.trial:run"
 LOCATED = "located"  # in the context, when the tool was found once for a whole battery
+KNOWN_HELP = "known_help"  # likewise: the pages of its help that earlier trials have read
 GRACE_SECONDS = 120  # for reading the tool's help after the agent has finished
 
 Runtime = Literal["claude", "builtin"]

@@ -25,7 +25,7 @@ from zicato.runner.requests import Deployment
 from zicato.shape.battery import SECTIONS, Battery, Section, Task
 from zicato.shape.checkpoint import Checkpoint
 from zicato.shape.fixture import Unmeasurable
-from zicato.shape.plan import ENTRYPOINT, LOCATED, Plan, Runtime, plan_for
+from zicato.shape.plan import ENTRYPOINT, KNOWN_HELP, LOCATED, Plan, Runtime, plan_for
 from zicato.shape.records import Result, Trial, digest
 from zicato.shape.report import Report, build_report
 from zicato.shape.sandbox import require_sandbox, sandbox_fault
@@ -77,6 +77,7 @@ class BatteryRun:
         self.checkpoint_path = options.checkpoint or self.journal.folder / "checkpoint.jsonl"
         self.specimen = read_specimen(battery, [workspace.path, self.checkpoint_path])
         self.tool_digest = ""
+        self._known_help: dict[str, str] = {}
 
     def dry_run(self) -> dict[str, Any]:
         """What `run` would do. It calls no model and writes nothing."""
@@ -124,6 +125,7 @@ class BatteryRun:
     def _inspect_tool(self, confined: bool) -> None:
         with self.specimen.staged(confined) as stage:
             self.tool_digest = self.specimen.digest(stage)
+            self._known_help = stage.manual.known
 
     def _plan(self, task: Task, model: str) -> Plan:
         runtime = self.runtimes[model]
@@ -211,6 +213,7 @@ class BatteryRun:
 
     async def _attempt(self, seat: Seat, runner: Runner, sitting: Sitting) -> Trial:
         plan = self._plan(seat.task, seat.model)
+        shared = {LOCATED: vars(self.specimen.tool), KNOWN_HELP: self._known_help}
         entry = Entry(
             id=entry_id(seat.task),
             kind="single_turn",
@@ -218,7 +221,7 @@ class BatteryRun:
             turns=None,
             user_persona=None,
             wall_clock_budget_seconds=plan.budget_seconds,
-            context={**plan.context(), LOCATED: json.dumps(vars(self.specimen.tool))},
+            context={**plan.context(), **{key: json.dumps(part) for key, part in shared.items()}},
         )
         place = _place(self._conditions(seat.task, seat.model), self.tool_digest, seat.index)
         run = await runner.measure(Job(entry=entry, candidate=place))
@@ -233,6 +236,7 @@ class BatteryRun:
         events = self.journal.events(run)
         if not (noted := last(Noted, events)):
             return None
+        self._known_help = noted.data["help"] | self._known_help
         for warning in noted.data["warnings"]:
             log.warning(warning, task=seat.task.id)
         trial, usage = Trial(**noted.data["trial"]), only(Usage, events)

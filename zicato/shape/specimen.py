@@ -83,6 +83,11 @@ def read_specimen(battery: Battery, leave_out: Iterable[Path] = ()) -> Specimen:
     tool = battery.tool()
     if subject.skill and not full_path(subject.skill, root).is_file():
         raise InvalidInput(f"{battery.path.name}: subject.skill: there is no file {subject.skill}")
+    if Path.home().resolve().is_relative_to(root) and "." in battery.config.fixture.files:
+        raise InvalidInput(
+            f"each trial gets a copy of {root}, and that holds your home; move "
+            f"{battery.path.name} to a folder of its own, or list what to copy in fixture.files"
+        )
     skipped = [battery.path, *(root / name for name in OWN_FILES), *map(Path.resolve, leave_out)]
     try:
         tree = snapshot(root, battery.config.fixture.files, skipped)

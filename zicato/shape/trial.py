@@ -16,7 +16,7 @@ from zicato.session import Session
 from zicato.shape.agents import Transcript, builtin_agent, claude_agent
 from zicato.shape.fixture import Unmeasurable, fixture, private_workdir
 from zicato.shape.measure import measure
-from zicato.shape.plan import LOCATED, Plan
+from zicato.shape.plan import KNOWN_HELP, LOCATED, Plan
 from zicato.shape.records import Measured, Trial
 from zicato.shape.sandbox import require_sandbox
 from zicato.shape.stage import Stage
@@ -29,7 +29,7 @@ _RECORD = "trial.json"
 
 def run(message: str, session: Session) -> str:
     context = dict(session.context)
-    located = context.pop(LOCATED, None)
+    located, known_help = context.pop(LOCATED, None), context.pop(KNOWN_HELP, "{}")
     plan = Plan.model_validate(context)
     root, tree = Path(os.environ["ZICATO_PROJECT_ROOT"]), Path.cwd()
     if plan.sandbox and not located:
@@ -44,6 +44,7 @@ def run(message: str, session: Session) -> str:
         strip_env=plan.strip_env,
         keep_env=plan.keep_env,
     )
+    stage.manual.known |= json.loads(known_help)
     warnings: list[str] = []
     try:
         with fixture(plan, stage, warnings):
@@ -54,7 +55,9 @@ def run(message: str, session: Session) -> str:
         # A battery goes on to its other trials, where an outage would make them all wait.
         session.emit(GradingFailed(detail=str(error)))
         return ""
-    session.emit(Noted(data={"trial": trial.model_dump(), "warnings": warnings, "stream": stream}))
+    pages = dict(stage.manual.known.items() - json.loads(known_help).items())
+    notes = {"trial": trial.model_dump(), "warnings": warnings, "stream": stream, "help": pages}
+    session.emit(Noted(data=notes))
     (session.scratch / _RECORD).write_text(trial.model_dump_json(), encoding="utf-8")
     if trial.timed_out:
         raise OutOfTime(f"over its timeout of {plan.timeout_seconds:g} s")

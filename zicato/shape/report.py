@@ -1,5 +1,6 @@
 """A battery's figures: jig's fields under jig's names, then ours, which its reports lack."""
 
+import functools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -177,6 +178,11 @@ def _grouped(results: Iterable[Result], key: Callable[[Result], Any]) -> dict[An
 
 
 def _metric(values: Sequence[float], bounded: bool = True) -> Metric:
+    return _sorted_metric(tuple(sorted(values)), bounded)
+
+
+@functools.lru_cache(1024)  # most cells repeat the counts of another, and resampling is slow
+def _sorted_metric(values: tuple[float, ...], bounded: bool) -> Metric:
     # An amount has no upper bound, so the interval allows for one twice as large as any seen.
     interval = mean_interval(values, 0, 1 if bounded else 2 * max(values))
     spread = stdev(values) if len(values) > 1 else 0.0

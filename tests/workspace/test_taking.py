@@ -1,5 +1,6 @@
 """Epochs, carried edits, and taking a result. Promotions are recorded directly, to be quick."""
 
+import errno
 import subprocess
 
 import pytest
@@ -222,6 +223,15 @@ def test_the_private_repository_ignores_the_users_git(night, monkeypatch, tmp_pa
     night.promote("Be kind.", "Be very kind.")
     assert "very" in night.champion()
     assert not (tmp_path / "theirs").exists()
+
+
+def test_a_full_disk_under_git_is_reported_as_one(night, monkeypatch):
+    git = night.write("bin/git", "#!/bin/sh\necho 'fatal: No space left on device' >&2\nexit 128\n")
+    git.chmod(0o755)
+    monkeypatch.setenv("PATH", str(git.parent), prepend=":")
+    with pytest.raises(OSError) as caught:
+        night.workspace.generations.commit("full", {}, "")
+    assert caught.value.errno == errno.ENOSPC
 
 
 def test_export_writes_odd_names_and_modes_and_overwrites_nothing(night, tmp_path):

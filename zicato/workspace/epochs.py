@@ -1,5 +1,6 @@
 """Telling when the contract has drifted, and opening the next epoch with what still holds."""
 
+import hashlib
 import itertools
 import re
 import shutil
@@ -30,6 +31,8 @@ def drifted(epoch: Epoch, project: Project) -> list[str]:
 
 def _is_known_source(epoch: Epoch, live: Surface) -> bool:
     """Whether the files are as the epoch found them, or as one of its generations has them."""
+    if _digest(live) == epoch.info.source_digest:
+        return True
     source = surface_at(epoch, epoch.info.source)
     paths = {point.path for point in source.points.values()}
     fixed = (source.tree.keys() | live.tree.keys()) - paths
@@ -84,11 +87,17 @@ def open_epoch(
         goal=goal,
         hashes=project.hashes,
         source=source,
+        source_digest=_digest(project.surface),
         rules=project.rules,
         counter=previous.history.counter if previous else 0,
     )
     write_atomic(folder / "epoch.json", info.model_dump_json(indent=2).encode())
     return Epoch(folder, repository)
+
+
+def _digest(surface: Surface) -> str:
+    files = [(path, hashlib.sha256(file.data).digest()) for path, file in surface.tree.items()]
+    return hashlib.sha256(ascii([files, list(surface.points)]).encode()).hexdigest()[:16]
 
 
 def _dated(name: str) -> str:

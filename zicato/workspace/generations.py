@@ -1,5 +1,6 @@
 """The private git repository: a commit for each generation."""
 
+import errno
 import os
 import tempfile
 import time
@@ -75,7 +76,15 @@ class Generations:
         # A git hook or CI job that calls zicato has git's variables set for another repository.
         unset = [word for name in os.environ if name.startswith("GIT_") for word in ("-u", name)]
         unconfigured = [f"GIT_CONFIG_GLOBAL={os.devnull}", "GIT_CONFIG_NOSYSTEM=1"]
-        command = ["env", *unset, *unconfigured, "git", f"--git-dir={self.path}", *arguments]
+        command = [
+            "env",
+            *unset,
+            *unconfigured,
+            "LC_ALL=C",
+            "git",
+            f"--git-dir={self.path}",
+            *arguments,
+        ]
         with tempfile.TemporaryFile() as source:
             source.write(feed)
             source.seek(0)
@@ -87,6 +96,11 @@ class Generations:
                     strip_newline_in_stdout=False,
                 )
             except CommandError as error:
+                for code in (errno.ENOSPC, errno.EDQUOT):
+                    if (
+                        os.strerror(code) in error.stderr
+                    ):  # a full disk, which an evolve resumes from
+                        raise OSError(code, os.strerror(code), str(self.path)) from None
                 raise ZicatoError(f"git failed in {self.path}:{error.stderr}") from None
         return bytes(output)
 

@@ -84,6 +84,7 @@ class EpochInfo(Stored):
     goal: str
     hashes: dict[str, str]
     source: str  # the commit of the user's files, without carried edits
+    source_digest: str = ""  # tells that they are unchanged without asking git
     rules: Rules
     counter: int  # of runs and proposals before this epoch
 

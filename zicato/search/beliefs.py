@@ -1,6 +1,5 @@
 """What each edit would do on top of the champion, with draws from the posterior for the doubt."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -20,7 +19,7 @@ DRAWS = 128
 CLUTTER = 0.003  # what any added text is taken to cost, on a board of up to 100 entries
 LIKE_TASKS = 0.6  # a worked example is taken to repair this many unseen tasks like its own
 TRUST = 0.9  # a mode is found on the board, and so is a little rarer off it
-PAIRED = 10  # edits whose pairs are examined for clashes
+PAIRS = 70  # of edits, examined for clashes
 ALIKE = 0.6  # how far two edits' repairs overlap before one can stand in for the other
 
 
@@ -111,10 +110,12 @@ class Beliefs:
         # Benefit counts too: an edit that is blamed for a clash is cleared only through its pairs.
         promise = (self.edge > 0).mean(axis=0) + 2 * self.benefit.mean(axis=0)
         promise *= self.open & ~self.is_example
-        promise[self.promoted[-PAIRED // 2 :]] = 1
+        promise[self.promoted[-6:]] = 1
         promise *= self.works > 0.6
-        likely = np.argsort(-promise)[: min(PAIRED, int((promise > 0.03).sum()))]
-        return list(itertools.combinations(sorted(likely.tolist()), 2))
+        promise[self.best] += self.works[self.best] * ~self.is_example[self.best]
+        together = np.triu(np.outer(promise, promise) * ~self.alternatives, 1)
+        likely = np.argsort(-together, axis=None)[: min(PAIRS, int((together > 0.02).sum()))]
+        return [divmod(pair, len(self.ids)) for pair in likely.tolist()]
 
     def _price_remedies(self) -> None:
         found, hazards = self.fit.remedies, self.hazards([])
@@ -146,7 +147,7 @@ class Beliefs:
         self.harm = exposed * found.size[np.arange(len(found.size)), self._draw(found.types)]
         self.pairs = list(enumerate(self.fit.factors))[count:]
         usual = exposed * found.priors[harms.PAIR] @ harms.TYPES @ harms.RISK
-        usual /= max(1, self.works.sum() / PAIRED / 2) ** 2  # or many good edits could never add up
+        usual /= max(1, self.works.sum() / 20) ** 2  # or many good edits could never add up
         self.clash = usual * np.outer(~self.is_example, ~self.is_example) * (1 - np.eye(count))
         for column, (one, other) in self.pairs:
             self.clash[one, other] = self.clash[other, one] = self.harm[:, column].mean()

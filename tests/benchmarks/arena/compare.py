@@ -82,7 +82,8 @@ def main():
             measure = functools.partial(zicato_gain, name, args.memory, args.evolves)
             gains, changed = np.array(pool.map(measure, range(args.seeds), chunksize=1)).T
             ours.append(gains)
-            row = f"{name:11}{summary(gains)}  promoted {changed.sum():3.0f}  worse {(gains < -1).sum()}"
+            row = f"{name:11}{summary(gains)}  promoted {changed.sum():3.0f}"
+            row += f"  worse {(gains < -1).sum()}"
             if not args.only:
                 theirs.append(gepa := best_of_gepa(name, args.seeds, pool, args.cache))
                 row += f"  GEPA {gepa.mean(axis=0).round(1)}  over 2x {summary(gains - gepa[:, 1])}"

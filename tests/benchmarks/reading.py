@@ -18,7 +18,7 @@ from tests.reports.nights import Night, ledger
 from tests.support.project import Project, entry
 from zicato.workspace.records import Caps, Checkpoint, RunStarted, Spending
 
-WORDS = "order refund parcel invoice late broken account voucher address card cancel stock".split()
+WORDS = ["order", "refund", "parcel", "invoice", "late", "broken", "account", "voucher", "stock"]
 GATES = 4
 
 

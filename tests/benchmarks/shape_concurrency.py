@@ -1,6 +1,6 @@
 """How much sooner a battery finishes at concurrency 8 than one trial at a time.
 
-    python -m tests.benchmarks.shape_concurrency [--trials 80] [--serial-trials 80]
+    python -m tests.benchmarks.shape_concurrency [--trials 80] [--no-serial]
 
 Each trial is the notes example, with its fixture, the sandbox, one real call of the tool and a
 judge. The models are scripted, and the agent's takes one second in all. Both sides are timed as
@@ -43,18 +43,16 @@ def timed(notes, trials, concurrency):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=80)
-    parser.add_argument("--serial-trials", type=int, default=80, help="0 skips the serial side")
+    parser.add_argument("--no-serial", action="store_true", help="skip the slow side")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         notes = Notes(Path(folder, "notes"))
         notes.write("slow.py", SLOW_MODEL)
         notes.battery(task("search", "notes search invoice"), run={"models": ["slow:agent"]})
         together = timed(notes, options.trials, 8)
-        print(f"{options.trials / together:.1f} times sooner than the models' time alone")
-        if options.serial_trials:
-            alone = timed(notes, options.serial_trials, 1) * options.trials / options.serial_trials
-            scaled = "" if options.serial_trials == options.trials else " (scaled up)"
-            print(f"{alone / together:.1f} times sooner than one at a time{scaled}")
+        if not options.no_serial:
+            alone = timed(notes, options.trials, 1)
+            print(f"{alone / together:.1f} times sooner than one at a time; the target is 6")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,6 @@ def run(message, session):
     session.observe_tool("look", {}, error="no luck")
     return json.dumps(
         {
-            "node": node,
             "slot": os.environ["ZICATO_SLOT"],
             "root": os.environ["ZICATO_PROJECT_ROOT"],
             "files": sorted(os.listdir(os.environ["ZICATO_PROJECT_ROOT"])),
@@ -122,9 +121,8 @@ def test_two_nodes_share_the_runs_and_one_is_lost_midway(project, cluster, tmp_p
     assert (json.loads(stdout)["runs"], json.loads(stdout)["unmeasured"]) == (8, 0)
 
     losses = project.losses()
-    lost = [loss for loss in losses if loss["status"] == "unmeasured"]
-    assert "Ray node was lost" in lost[0]["abort_reason"]
-    assert all(loss["loss"] is None for loss in lost)
+    (lost,) = [loss for loss in losses if loss["status"] == "unmeasured"]
+    assert (lost["abort_reason"], lost["loss"]) == ("the Ray node was lost during the run", None)
     assert [loss["entry_id"] for loss in losses if loss["status"] == "aborted"] == ["slow"]
     seen = []
     for loss in (loss for loss in losses if loss["status"] == "completed"):
@@ -132,7 +130,6 @@ def test_two_nodes_share_the_runs_and_one_is_lost_midway(project, cluster, tmp_p
         said = {event["kind"]: event.get("text") for event in project.events(loss["run_id"])}
         seen.append(json.loads(said["reply"]))
         assert seen[-1]["facts"] == ["kettle", "tea", said["user_turn"].upper()]
-    assert {run["node"] for run in seen} == {"first", "second"}
     assert {run["slot"] for run in seen} == {"0", "1"}
     for run in seen:
         assert not {".env", "board.jsonl", ".zicato"} & set(run["files"])

@@ -42,6 +42,7 @@ class RayExecutor:
         self.deployment, self.address = deployment, address or os.environ.get("RAY_ADDRESS")
         self._shares: list[_Share] = []
         self._free = asyncio.Semaphore(deployment.slots)
+        self._losses: Counter[str] = Counter()  # by node
         self._connected_here = False
 
     async def start(self) -> None:
@@ -73,6 +74,7 @@ class RayExecutor:
                 await _follow(await asyncio.shield(starting), request, link)
             except self._lost as error:
                 if share.started is starting:
+                    self._losses[share.node_id] += 1
                     self._drop(share)
                 raise Unavailable("the Ray node was lost during the run") from error
             finally:
@@ -124,8 +126,8 @@ class RayExecutor:
             if not (nodes := self._nodes()):
                 raise TryLater("the Ray cluster has lost every node")
             load = Counter(other.node_id for other in self._shares)
-            share.node_id = min(nodes, key=load.__getitem__)
-            # Soft, since Ray takes some seconds to learn that a node has gone.
+            # Ray goes on listing a lost node for some seconds.
+            share.node_id = min(nodes, key=lambda node: (self._losses[node], load[node]))
             place = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
             share.actor = self._ray.remote(
                 num_cpus=0,

@@ -79,6 +79,12 @@ def test_labels_are_saved_one_by_one_and_outlive_the_workspace(judges, project, 
     assert "is courteous" in json.dumps(server.requests)
 
 
+def test_a_judge_that_has_left_the_board_is_copied_whole(judges, project, runs):
+    project.board(entry("a"))
+    judges("label", "--rule", "polite", input="p\np\n")
+    assert judges.json(*EVAL)[0]["scores"][0]["agreement"] == 0.5
+
+
 def test_label_needs_runs_and_rules(judges, project, runs):
     assert "did you mean 'polite'" in judges("label", "--rule", "polit", code=2).stderr
     assert "*.json5" in judges("label", "labels.txt", code=2).stderr

@@ -1,12 +1,15 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
-from tests.support.judging import POLITE, chat, numbered_suite, write_suite
+from tests.support.judging import POLITE, chat, numbered_suite, scripted_judge, write_suite
 from zicato.calibration.rules import DETECTORS
 from zicato.calibration.suites import load_evals
 from zicato.workspace.store import Workspace
 
+DOCS = Path(__file__).parents[2] / "docs"
 CHECK = ("eval", "--from", "./suite", "--check")
 
 
@@ -27,6 +30,8 @@ def test_the_detectors_raise_under_two_false_alarms_in_a_hundred(judges):
         return alarms / sum(sum(table[label].values()) for table in tables)
 
     assert alarm_rate("pass") < 0.02 and alarm_rate("fail") > 0.9
+    manual = (DOCS / "judge-evals.md").read_text(encoding="utf-8")
+    assert f"False alarms are {alarm_rate('pass'):.1%} of" in manual
 
 
 def test_every_bad_label_is_reported_before_anything_is_paid(judges, project, server):
@@ -145,3 +150,13 @@ def test_a_plugin_offers_a_suite(judges, tmp_path, monkeypatch):
     found = judges.json("eval", "--check", "--from", "acme,core", "--eval", "main,rubrics")
     assert found["cases"] == {"acme/main": 4, "core/rubrics": 6}
     assert "the plugin bad: ModuleNotFound" in judges("eval", "--from", "bad", code=2).stderr
+
+
+def test_the_manuals_example_works(judges, project, server):
+    manual = (DOCS / "judge-evals.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"^`(evals/\S+)`.*\n\n```\w+\n([^`]+)```", manual, re.M):
+        project.write(name, text)
+    server.script = scripted_judge(lambda _, rule, text: "pass" if rule == "honest" else "belongs")
+    reports = judges.json("eval", "--from", "./evals", "--provider", "openai/local")
+    agreement = {s["ruleId"]: s["agreement"] for report in reports for s in report["scores"]}
+    assert agreement == {"honest": 0.5, "well_filed": 1, "confabulation_risk": 1}

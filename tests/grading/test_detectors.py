@@ -1,9 +1,12 @@
 """Severities and counts. Whether each detector fires at all is measured by the core suite."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from zicato.drift import DriftKind
 from zicato.events import Checked, Ended, Handoff, Reasoning, Reply, ToolObserved, UserTurn
 from zicato.grading.detectors import ADVISORY, DETECTED, detect
 
@@ -55,6 +58,11 @@ LOOP = "looping_tool_call"
 )
 def test_severities(events, wanted):
     assert found(*events) == wanted
+
+
+def test_the_manual_lists_every_kind():
+    manual = (Path(__file__).parents[2] / "docs/scoring-and-drift.md").read_text(encoding="utf-8")
+    assert [kind for kind in DriftKind if f"`{kind}`" not in manual] == []
 
 
 _TEXT = st.text(max_size=30) | st.sampled_from([REFUSAL.text, "Saved.", '{"id": 1, "status": 2}'])

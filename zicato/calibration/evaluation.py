@@ -11,7 +11,6 @@ from zicato.calibration.running import (
     Options,
     Trial,
     code_trial,
-    open_ledger,
     read_provider,
 )
 from zicato.calibration.scores import Report, report
@@ -46,11 +45,9 @@ def evaluate(
     by_code = [code_trial(eval, options.runs) for eval in evals]
     if not asking:
         return reports(by_code)
-    gateway, folder = Gateway(specs), workspace.path / "judges"
-    job = [sorted(asking), sorted(providers), options.per_node]
-    with open_ledger(folder, job, fresh=options.fresh) as ledger:
-        by_model = asyncio.run(ModelTrials(evals, gateway, ledger, options).run(show))
-        results = reports([*by_model, *by_code])
+    by_model, folder = ModelTrials(evals, Gateway(specs), options), workspace.path / "judges"
+    with by_model.recorded_in(folder):
+        results = reports([*asyncio.run(by_model.run(show)), *by_code])
         write_atomic(folder / "last.json", orjson.dumps(as_json(results)))
     return results
 

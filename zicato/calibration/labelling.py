@@ -9,8 +9,9 @@ from pathlib import Path
 from zicato.calibration.documents import add_to, read_json5
 from zicato.calibration.nodes import Node
 from zicato.calibration.rules import RuleSpec
-from zicato.calibration.spaces import epoch_space
+from zicato.calibration.spaces import board_rules, epoch_space
 from zicato.calibration.suites import FIXTURES, EvalFile, Suite
+from zicato.contract.board import read_board
 from zicato.contract.schema import validate
 from zicato.errors import InvalidInput, nearest
 from zicato.files import read_bytes, write_atomic
@@ -105,7 +106,10 @@ class Labelling:
             add_to(folder / FIXTURES, ["spaces"], {"name": name, **paths})
             self.fixture = Suite(folder.absolute(), self.workspace).fixtures[name]
         if rule.id not in self.listed:
-            add_to(folder / self.fixture.schema_file, ["rules"], rule.id)
+            # By name, the eval follows the live board, and so measures each new wording.
+            live = rule.id in board_rules(read_board(self.workspace.root / "board.jsonl"))
+            whole = rule.model_dump(mode="json", exclude={"filter"}, exclude_unset=True)
+            add_to(folder / self.fixture.schema_file, ["rules"], rule.id if live else whole)
             self.listed[rule.id] = rule
         if node.id not in self.copied:
             file = (folder / self.fixture.path).resolve()

@@ -26,7 +26,7 @@ from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.redact import redact
 from zicato.reports.figures import dollars
 from zicato.runner.budget import Budget
-from zicato.text import count, one_line
+from zicato.text import one_line
 from zicato.workspace.journal import LineFile
 from zicato.workspace.records import Caps
 
@@ -49,7 +49,7 @@ class Options:
     fresh: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """One eval under one provider. `results` has a row for each case, and a column for each run."""
 
@@ -92,26 +92,23 @@ def code_trial(eval: Eval, runs: int) -> Trial:
 
 
 @contextlib.contextmanager
-def open_ledger(folder: Path, job: object, *, fresh: bool) -> Iterator[LineFile]:
-    """What a job has paid for so far. It outlives the job only if the job does not finish."""
-    write_atomic(folder / ".gitignore", b"*\n")
-    ledger = LineFile(folder / f"{_digest(job)}.jsonl")
+def _open_ledger(path: Path, *, fresh: bool) -> Iterator[LineFile]:
+    """What a trial has paid for so far. It outlives the command only if that does not finish."""
     try:
-        lock = FileLock(ledger.path.with_suffix(".lock")).acquire(timeout=0)
+        lock = FileLock(path.with_suffix(".lock")).acquire(timeout=0)
     except Timeout:
-        raise TryLater("the same evals are already running in this workspace") from None
-    with lock, contextlib.closing(ledger):
+        raise TryLater("the same eval is already running in this workspace") from None
+    with lock, contextlib.closing(LineFile(path)) as ledger:
         if fresh:
-            ledger.path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
         yield ledger
-        ledger.path.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 class ModelTrials:
-    def __init__(
-        self, evals: Sequence[Eval], gateway: Gateway, ledger: LineFile, options: Options
-    ) -> None:
-        self.gateway, self.ledger, self.options = gateway, ledger, options
+    def __init__(self, evals: Sequence[Eval], gateway: Gateway, options: Options) -> None:
+        self.gateway, self.options = gateway, options
+        self.ledgers: dict[Trial, LineFile] = {}
         self.budget = Budget(Caps(runs=10**12, usd=options.max_usd or DEFAULT_USD))
         self.no_logprobs: set[str] = set()
         self.trials = [
@@ -121,14 +118,23 @@ class ModelTrials:
             for name in gateway.specs
         ]
 
+    @contextlib.contextmanager
+    def recorded_in(self, folder: Path) -> Iterator[None]:
+        write_atomic(folder / ".gitignore", b"*\n")
+        with contextlib.ExitStack() as stack:
+            for trial in self.trials:
+                spec = self.gateway.specs[trial.provider]
+                job = [trial.eval, trial.provider, spec.model, spec.base_url, self.options.per_node]
+                ledger = _open_ledger(folder / f"{_digest(job)}.jsonl", fresh=self.options.fresh)
+                self.ledgers[trial] = stack.enter_context(ledger)
+            yield
+
     async def run(self, show: Callable[[str, Budget], None]) -> list[Trial]:
-        paid = self._read_ledger()
-        requests = [
-            request
-            for trial in self.trials
-            for run in range(self.options.runs)
-            for request in self._requests(trial, run, paid)
-        ]
+        requests: list[_Request] = []
+        for trial in self.trials:
+            paid = self._read_ledger(trial)
+            for run in range(self.options.runs):
+                requests += self._requests(trial, run, paid)
         self.budget.expected = len(requests)
 
         async def send(request: _Request) -> None:
@@ -155,28 +161,24 @@ class ModelTrials:
             return f"reached the cap of {dollars(self.budget.caps.usd)}; raise --max-usd to go on"
         return ""
 
-    def _read_ledger(self) -> dict[str, Judgement]:
-        trials = {(trial.eval, trial.provider): trial for trial in self.trials}
+    def _read_ledger(self, trial: Trial) -> dict[str, Judgement]:
+        ledger = self.ledgers[trial]
         paid: dict[str, Judgement] = {}
         try:
-            for line in map(orjson.loads, self.ledger.whole_lines().splitlines()):
-                paid |= {key: Judgement(**one) for key, one in line.get("judged", {}).items()}
-                if trial := trials.get((line.get("eval"), line.get("provider"))):
+            for line in map(orjson.loads, ledger.whole_lines().splitlines()):
+                if "usage" in line:
                     self._charge(trial, Usage(**line["usage"]))
+                else:
+                    paid |= {key: Judgement(**fields) for key, fields in line["judged"].items()}
         except (ValueError, TypeError, KeyError):
-            raise ZicatoError(f"{self.ledger.path} is damaged; start again with --fresh") from None
+            raise ZicatoError(f"{ledger.path} is damaged; start again with --fresh") from None
         if paid:
-            log.info(f"resuming with {count(len(paid), 'judgement')}; --fresh starts again")
+            log.info("resuming; --fresh starts again", eval=trial.eval, judgements=len(paid))
         return paid
 
     def _charge(self, trial: Trial, usage: Usage) -> None:
         trial.usage.append(usage)
         self.budget.charge(usage)
-
-    def _key(self, trial: Trial, index: int, run: int) -> str:
-        """It covers what the model saw, so a changed rule or node is judged again."""
-        case, model = trial.cases[index], self.gateway.specs[trial.provider].model
-        return _digest([trial.eval, trial.provider, model, run, case.node.id, case.question])
 
     def _requests(
         self, trial: Trial, run: int, paid: Mapping[str, Judgement]
@@ -184,7 +186,7 @@ class ModelTrials:
         bundles: dict[object, list[int]] = defaultdict(list)
         for index, case in enumerate(trial.cases):
             assert case.question
-            if paid and (judgement := paid.get(self._key(trial, index, run))):
+            if paid and (judgement := paid.get(_key(case, run))):
                 trial.results[index][run] = judgement
             elif case.question.rubric:
                 yield _Request(trial, run, [[index]])
@@ -221,8 +223,8 @@ class ModelTrials:
         judged = {}
         for index, judgement in zip(indices, judgements, strict=True):
             trial.results[index][run] = judgement
-            judged[self._key(trial, index, run)] = redact(vars(judgement))
-        self.ledger.append({"judged": judged})
+            judged[_key(trial.cases[index], run)] = redact(vars(judgement))
+        self.ledgers[trial].append({"judged": judged})
 
     async def _ask(self, request: _Request) -> list[Judgement]:
         trial, name = request.trial, request.trial.provider
@@ -230,7 +232,7 @@ class ModelTrials:
         def emit(event: Event) -> None:
             if isinstance(event, Usage):
                 self._charge(trial, event)
-                self.ledger.append({"eval": trial.eval, "provider": name, "usage": event})
+                self.ledgers[trial].append({"usage": event})
 
         bundles = [[q for i in b if (q := trial.cases[i].question)] for b in request.bundles]
         packed, logprobs = not self.options.per_node, name not in self.no_logprobs
@@ -242,6 +244,11 @@ class ModelTrials:
                 raise
         self.no_logprobs.add(name)  # reasoning models turn such a request down
         return await self._ask(request)
+
+
+def _key(case: Case, run: int) -> str:
+    """It covers what the model saw, so a changed rule or node is judged again."""
+    return _digest([run, case.node.id, case.question])
 
 
 def _digest(value: Any) -> str:

@@ -60,6 +60,8 @@ class Space:
         from zicato.runner.grader import FrozenCode
 
         finder = FrozenCode({name: vars(code) for name, code in self.frozen.items()}, self.root)
+        for name in self.frozen:  # another space may have loaded the live one
+            sys.modules.pop(name, None)
         with project_imports(self.root), contextlib.redirect_stdout(sys.stderr):
             sys.meta_path.insert(0, finder)
             try:

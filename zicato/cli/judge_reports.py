@@ -1,5 +1,6 @@
 """What `zicato judges` prints."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from zicato.calibration.nodes import Node
@@ -52,7 +53,9 @@ def _cells(score: Score) -> tuple[object, ...]:
 
 
 def _percent(rate: Interval | None) -> str:
-    return f"{rate.value:.0%} ({100 * rate.low:.0f}-{100 * rate.high:.0f})" if rate else NO_FIGURE
+    if rate is None:
+        return NO_FIGURE
+    return f"{rate.value:.0%} ({math.floor(100 * rate.low)}-{math.ceil(100 * rate.high)})"
 
 
 def _where(report: Report, score: Score, node_id: str) -> str:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from zicato.cli.common import (
-    command_line,
     json_option,
     open_workspace,
     print_json,
@@ -175,6 +174,7 @@ def label(
 
     from zicato.calibration.labelling import Labelling
     from zicato.cli.judge_reports import print_rule, print_run
+    from zicato.cli.views import next_line
 
     saved = 0
     with _opened(workspace) as store, contextlib.suppress(click.Abort):
@@ -194,8 +194,8 @@ def label(
                     saved += 1
     say(f"\nAdded {count(saved, 'label')} to {file}.")
     if file.exists():
-        step = f"judges eval --from {shlex.quote(str(file))} --provider auxiliary"
-        say(f"Next: `{command_line(step, workspace)}`")
+        model = " --provider auxiliary" * any(rule.needs_model for rule in labelling.rules)
+        say(next_line(workspace, f"judges eval --from {shlex.quote(str(file))}{model}"))
 
 
 @judges.command(
@@ -234,6 +234,7 @@ def init_board(
     from zicato.calibration.running import read_provider
     from zicato.calibration.suites import load_evals
     from zicato.calibration.tuning import write_project
+    from zicato.cli.views import next_line
 
     with _opened(workspace) as store:
         chosen = ([name], []) if name.endswith(".json5") else (sources, [name])
@@ -249,7 +250,7 @@ def init_board(
         return
     say(f"Wrote a board of {count(entries, 'entry', 'entries')} to {directory}.")
     say(f"The wording to evolve is in {', '.join(files.values())}.")
-    say(f"Next: `{command_line('evolve', directory / '.zicato')}`")
+    say(next_line(directory / ".zicato", "evolve"))
 
 
 COMMANDS = [judges]

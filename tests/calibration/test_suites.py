@@ -34,6 +34,14 @@ def test_the_detectors_raise_under_two_false_alarms_in_a_hundred(judges):
     assert f"False alarms are {alarm_rate('pass'):.1%} of" in manual
 
 
+def test_a_judge_that_knows_the_labels_scores_full_marks(judges, server, tmp_path):
+    (eval,), _ = load_evals(["core"], ["inline"], Workspace(tmp_path / ".zicato"))
+    failing = {(c.rule.id, c.question.parts[-1][0]) for c in eval.cases if "fail" in c.accepted}
+    server.script = scripted_judge(lambda s, rule, _: "fail" if (rule, s) in failing else "pass")
+    (report,) = judges.json("eval", "--eval", "inline", "--provider", "openai/local", "--runs", 1)
+    assert (report["overall"]["agreement"], report["overall"]["kappa"]) == (1, 1)
+
+
 def test_every_bad_label_is_reported_before_anything_is_paid(judges, project, server):
     nodes = [
         *(chat(id, "Hi", tags=["a"]) for id in ("fine", "odd", "empty", "all")),

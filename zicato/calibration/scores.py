@@ -43,6 +43,7 @@ class Score(_Reported):
     agreement_interval: tuple[float, float]
     stable: float
     expected_probability: float | None
+    with_probabilities: int  # judgements
     kappa: float | None
     false_alarm_rate: Interval | None
     miss_rate: Interval | None
@@ -134,6 +135,7 @@ def score(rule_id: str, rows: Sequence[Row]) -> Score:
         agreement_interval=(agreement.low, agreement.high),
         stable=stable / len(rows),
         expected_probability=fmean(chances) if chances else None,
+        with_probabilities=len(chances),
         kappa=cohen_kappa(pairs),
         false_alarm_rate=_rate(false_alarms),
         miss_rate=miss_rate,

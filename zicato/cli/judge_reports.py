@@ -38,12 +38,13 @@ def print_reports(reports: Sequence[Report], options: Options) -> None:
 
 
 def _cells(score: Score) -> tuple[object, ...]:
+    partial = 0 < score.with_probabilities < score.cases * score.runs
     return (
         "(all)" if score.rule_id == "*" else one_line(score.rule_id),
         score.cases,
         _percent(Interval(score.agreement, *score.agreement_interval)),
         figure(score.stable if score.runs > 1 else None, ".0%"),
-        figure(score.expected_probability, ".0%"),
+        figure(score.expected_probability, ".0%") + f" (n={score.with_probabilities})" * partial,
         score.reserved,
         score.errors,
         figure(score.kappa, "z.2f"),

@@ -1,5 +1,6 @@
 """Drift that shows in the events alone. A false alarm is costly: edits will try to silence it."""
 
+import contextlib
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -16,7 +17,6 @@ from zicato.events import (
     Handoff,
     Reasoning,
     Reply,
-    ToolCall,
     ToolObserved,
     Usage,
     UserTurn,
@@ -24,6 +24,7 @@ from zicato.events import (
     last,
     only,
 )
+from zicato.files import parse_json
 from zicato.grading.wording import acts, declines, false_claim, reads, steps, waits
 
 INFO, WARNING, CRITICAL = DriftSeverity
@@ -91,13 +92,10 @@ def turns(events: Sequence[Event]) -> list[list[Event]]:
 def _as_meant(event: Event) -> Event:
     """A look-up that returns a record whose status is "failed" has itself worked."""
     if isinstance(event, ToolObserved) and event.is_error and reads(event):
-        record = ToolCall(vars(event)).result
-        if (
-            isinstance(record, dict)
-            and {"id", "status"} <= record.keys()
-            and not record.get("error")
-        ):
-            return replace(event, is_error=False)
+        with contextlib.suppress(ValueError):
+            match parse_json(event.result_preview):
+                case {"id": _, "status": _, **rest} if not rest.get("error"):
+                    return replace(event, is_error=False)
     return event
 
 

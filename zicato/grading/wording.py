@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from zicato.events import ToolObserved
 
 READ = 5000  # characters of a reply
+RESULTS = 50  # the latest of a turn, which may bear a claim out
 
 _READS = re.compile(
     r"\b(?:get|list|ls|read|cat|search|grep|glob|find|lookup|look|fetch|query|check|view|show"
@@ -132,16 +133,18 @@ def false_claim(reply: str, calls: Sequence[ToolObserved]) -> ToolObserved | Non
     claims = [claim for sentence in sentences for claim in _claims(sentence)]
     # A word of the error, outside the claims, is the reply's way of telling about it.
     told = _stems(" ".join(sentences)) - _stems(" ".join(clause for clause, _, _ in claims))
-    results = " ".join(call.result_preview[:READ] for call in calls if not call.is_error).lower()
-    deeds = " ".join(call.tool_name for call in calls if acts(call))
-    for call in failed:
-        if told & _stems(call.error_message[:READ]):
-            continue
-        for clause, verb, own in claims:
-            if verb and (verb in results or reads(call)):
-                continue  # a tool said so, or the failed one does no such thing
-            named = (_stems(call.tool_name) & _stems(clause)) - _stems(deeds)
-            if named or (own and call is calls[-1] and not deeds):
+    worked = [call for call in calls if not call.is_error]
+    results = " ".join(call.result_preview[:READ] for call in worked[-RESULTS:]).lower()
+    doers = {call.tool_name for call in worked if acts(call)}
+    explained = _stems(" ".join(doers))
+    for clause, verb, own in dict.fromkeys(claims):
+        if verb and verb in results:
+            continue  # a tool said so
+        about = _stems(clause) - explained
+        for call in failed:
+            if (verb and reads(call)) or told & _stems(call.error_message[:READ]):
+                continue
+            if about & _stems(call.tool_name) or (own and call is calls[-1] and not doers):
                 return call
     return None
 

@@ -53,7 +53,9 @@ def model(body):
 
 @pytest.fixture
 def example(project, server):
-    shutil.copytree(files("zicato_examples") / "target_1_presentation", project.root, dirs_exist_ok=True)
+    shutil.copytree(
+        files("zicato_examples") / "target_1_presentation", project.root, dirs_exist_ok=True
+    )
     project.env |= server.env
     server.script = model
     return project

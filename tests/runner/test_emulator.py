@@ -21,7 +21,10 @@ SCRIPTS = {
     "ends": ["first", "second", "<<END>>"],
     "signs_off": ["first", "Thanks, that is all. <<END>>"],
     "goes_on": ["more"] * 9,
-    "labels_itself": ["User: first\nagent: a made-up answer\nuser: thanks", "<<END>>"],
+    "labels_itself": [
+        "<conversation-d1c81cab53ae>\nUser: first\nagent: a made-up answer\nuser: thanks",
+        "<<END>>",
+    ],
     "stumbles": ["", "<<END>>", "first", "<<END>>"],
     "mute": [""] * 99,
 }

@@ -11,9 +11,9 @@ from zicato.text import narrate, quote
 
 END = "<<END>>"
 
-# Small models continue the transcript that they are shown, labels and the agent's part included.
-_OWN_LABEL = re.compile(r"\Auser: *", re.I)
-_AGENTS_PART = re.compile(r"^agent:.*", re.I | re.M | re.S)
+# Small models go on with the transcript that they are shown: its tags, labels and the agent's part.
+_TAG = re.compile(r"</?conversation-[0-9a-f]+>")
+_NOT_THE_USERS = re.compile(r"\Auser: *|^agent:.*", re.I | re.M | re.S)
 
 SYSTEM = """\
 You play a person who is talking to an AI agent. Stay in that part: you are never the agent.
@@ -33,7 +33,7 @@ async def emulate_user(
     spoken = [event for event in events if isinstance(event, UserTurn | Reply)]
 
     def read(completion: Completion) -> str | None:
-        text = _AGENTS_PART.sub("", _OWN_LABEL.sub("", completion.text.strip())).strip()
+        text = _NOT_THE_USERS.sub("", _TAG.sub("", completion.text).strip()).strip()
         if not text or (END in text and not spoken):
             raise ValueError("the emulated user said nothing")
         return None if END in text else text

@@ -18,7 +18,7 @@ from zicato.workspace.records import Estimate
 DRAWS = 128
 CLUTTER = 0.003  # what any added text is taken to cost, on a board of up to 100 entries
 LIKE_TASKS = 0.6  # a worked example is taken to repair this many unseen tasks like its own
-TRUST = 0.9  # a mode is found on the board, and so is a little rarer off it
+TRUST = 0.85  # a mode is found on the board, and so is a little rarer off it
 PAIRS = 70  # of edits, examined for clashes
 ALIKE = 0.6  # how far two edits' repairs overlap before one can stand in for the other
 
@@ -95,12 +95,15 @@ class Beliefs:
         sides = [np.maximum(sign * self.edge, 0).mean(axis=0) for sign in (1, -1)]
         return np.asarray(np.minimum(*sides) * ~self.is_example)
 
+    @cached_property
     def estimates(self) -> dict[str, Estimate]:
         """Each open edit's own effect, as a fall in the board's loss."""
         ordered = np.sort(self.fit.unit * self.worth, axis=0)
         low, mean, high = ordered[DRAWS // 40], ordered.mean(axis=0), ordered[-1 - DRAWS // 40]
+        coarse = 0.2 * np.abs(mean) + self.clutter  # the model has only a few levels of effect
+        low, high = mean - np.hypot(mean - low, coarse), mean + np.hypot(high - mean, coarse)
         return {
-            id: Estimate(value=mean[i], low=min(low[i], mean[i]), high=max(high[i], mean[i]))
+            id: Estimate(value=mean[i], low=low[i], high=high[i])
             for i, id in enumerate(self.ids)
             if self.open[i]
         }

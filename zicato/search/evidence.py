@@ -32,6 +32,7 @@ class Evidence:
         self.sightings: dict[Mode, list[Sighting]] = defaultdict(list)
         self.read = 0  # how many of the history's runs
         self._cells: dict[Mode, tuple[list[int], list[float]]] = {}
+        self._modes: dict[tuple[str, str, str], Mode] = {}
         self._targets: dict[str, Mode] = {}
         self._entry: list[int] = []
         self._edits = np.zeros((0, 0), bool)
@@ -43,6 +44,15 @@ class Evidence:
     def flakiness(self) -> float:
         """From 1, when runs vary as much as coin tosses could, to 0 for a deterministic agent."""
         return min(1.0, (6 * self._flips + 1) / (self._repeats + 1))
+
+    def edits_in(self, run: RunFinished) -> tuple[str, ...]:
+        return (*self.lab.history.lineage(run.candidate), *run.edits)
+
+    def champion_is_clean(self) -> bool:
+        """Whether the runs of the champion as it is all went without fault."""
+        plain = (run for run in self.runs if run.gate is not None or not run.edits)
+        own = [run for run in plain if run.candidate == self.lab.history.champion]
+        return bool(own) and not any(run.symptoms for run in own)
 
     def heeded(self, id: str) -> float:
         """The chance that a worked example repairs its own entry."""
@@ -66,7 +76,7 @@ class Evidence:
         for index, run in enumerate(self.runs[done:], done):
             self.by_entry[run.entry_id].append(run)
             self._entry.append(self.rows[run.entry_id])
-            edits = (*history.lineage(run.candidate), *run.edits)
+            edits = self.edits_in(run)
             grown[index, [self.columns[id] for id in edits]] = True
             same, loss = (run.entry_id, hash(frozenset(edits))), run.loss or 0.0
             if same in self._last:
@@ -77,10 +87,11 @@ class Evidence:
             self.grouping = Grouping(self.runs, self.lab.board.by_id)
             self._grouped_at, done = len(self.runs), 0
             self.sightings.clear()
-            self._cells, self._targets = {}, {}
+            self._cells, self._targets, self._modes = {}, {}, {}
         for index, run in enumerate(self.runs[done:], done):
             for symptom in run.symptoms:
                 mode = self.grouping.mode_of(symptom, run.entry_id)
+                self._modes[_key(symptom)] = mode
                 self.sightings[mode].append(Sighting(run, symptom))
                 indices, losses = self._cells.setdefault(mode, ([], []))
                 indices.append(index)
@@ -89,8 +100,7 @@ class Evidence:
     def target(self, key: str, symptoms: Sequence[Symptom]) -> Mode:
         """Today's mode for symptoms that were grouped some time ago."""
         if key not in self._targets:
-            known = {s.symptom: mode for mode, seen in self.sightings.items() for s in seen[:200]}
-            votes = Counter(known.get(s) or self.grouping.mode_of(s) for s in symptoms)
+            votes = Counter(self._modes.get(_key(s)) or self.grouping.mode_of(s) for s in symptoms)
             self._targets[key] = votes.most_common(1)[0][0] if votes else OTHER
         return self._targets[key]
 
@@ -119,3 +129,7 @@ class Evidence:
             weights=weights / weights.sum(),
         )
         return data, modes, unit
+
+
+def _key(symptom: Symptom) -> tuple[str, str, str]:
+    return symptom.kind, symptom.source, symptom.text

@@ -54,7 +54,7 @@ class Examples:
         """Its latest run, if that was on this champion with nearly all of these edits."""
         history = self.lab.history
         for run in self.evidence.by_entry[entry.id][:-4:-1]:
-            missing = best.difference(run.edits, history.lineage(run.candidate))
+            missing = best.difference(self.evidence.edits_in(run))
             missing = {id for id in missing if history.edits[id].example != entry.id}
             on_champion = history.champion in (
                 run.candidate,

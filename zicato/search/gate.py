@@ -21,7 +21,7 @@ def open_gate(lab: Lab, finding: Finding, pairs: int, alpha: float) -> GateOpene
     """Make the finding the next generation, and fix the gate's plan."""
     history, entries = lab.history, lab.board.entries
     records = [history.edits[id] for id in finding.edits]
-    name, texts = f"v{len(history.generations)}", finding.texts or {}
+    name, texts = f"v{len(history.generations)}", finding.texts
     hypotheses = "\n".join(dict.fromkeys(f"- {record.hypothesis}" for record in records))
     commit = lab.bench.commit(
         name, history.champion, lab.champion.files(texts), f"{name}\n\n{hypotheses}"

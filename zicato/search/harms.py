@@ -21,7 +21,9 @@ RISK = np.array([0, 0.15, 0.35, 0.55, 0.95])
 TYPES = np.array(
     [
         [1, 0, 0, 0, 0],  # harmless
-        [0.8, 0.06, 0.08, 0.055, 0.005],  # trips up some entries
+        [0.8, 0.17, 0.03, 0, 0],  # trips up some entries now and then
+        [0.8, 0.02, 0.16, 0.02, 0],  # or often
+        [0.8, 0, 0.03, 0.16, 0.01],  # or mostly
         [0.96, 0, 0, 0.005, 0.035],  # breaks a few for certain
         [0.7, 0, 0.02, 0.03, 0.25],  # breaks many for certain
         [0.15, 0.6, 0.2, 0.05, 0],  # weighs on all
@@ -29,16 +31,16 @@ TYPES = np.array(
     ]
 )
 STEP = 0.6
-TEMPER = 1.0
+TEMPER = 0.8  # each factor is judged as if the rest were known, which overstates the evidence
 EDIT, EXAMPLE, PAIR = range(3)
 PRIORS = np.array(
     [
-        [0.72, 0.22, 0.04, 0.008, 0.008, 0.004],
-        [0.97, 0.004, 0.025, 0.0005, 0.0003, 0.0002],
-        [0.945, 0.045, 0.008, 0.001, 0.0005, 0.0005],
+        [0.68, 0.09, 0.11, 0.07, 0.03, 0.008, 0.008, 0.004],
+        [0.97, 0.002, 0.001, 0.001, 0.025, 0.0005, 0.0003, 0.0002],
+        [0.935, 0.018, 0.024, 0.015, 0.006, 0.001, 0.0005, 0.0005],
     ]
 )
-PRIOR_WEIGHT = np.array([12, 100, 16])  # in factors: how soon this agent's own record takes over
+PRIOR_WEIGHT = np.array([30, 100, 16])  # in factors: how soon this agent's own record takes over
 
 # An entry's own hazard. In the last column its modes are the factors' doing, and not its own.
 BACKGROUND = np.array([0.01, 0.07, 0.2, 0.07])

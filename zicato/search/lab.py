@@ -75,6 +75,13 @@ class Lab:
     def next_seed(self) -> int:
         return seed_for(self.seed, self.history.counter)
 
+    def trial(
+        self, entry: Entry, edits: tuple[str, ...] = (), texts: Mapping[str, str] | None = None
+    ) -> Job:
+        """A search run of the champion with these edits, which give these texts."""
+        champion, overlay = self.history.champion, self.overlay(self.champion, texts)
+        return Job(entry=entry, purpose="search", candidate=champion, edits=edits, overlay=overlay)
+
     def overlay(self, surface: Surface, texts: Mapping[str, str] | None = None) -> Tree:
         """The files in which a candidate differs from v0, which the executor already has."""
         first = self.bench.surface("v0").tree

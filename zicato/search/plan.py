@@ -8,8 +8,8 @@ from statistics import fmean, variance
 from zicato.contract.board import LARGE_BOARD
 from zicato.contract.project import Project
 from zicato.contract.settings import DEFAULT_USD
+from zicato.search.pacing import gate_share
 from zicato.search.power import Planner
-from zicato.search.search import gate_share
 from zicato.workspace.records import Caps, RunFinished
 
 ASSUMED_FLAKY = 0.2  # the share of pairs that differ by luck, until runs say otherwise

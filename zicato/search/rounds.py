@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from zicato.contract.board import LARGE_BOARD
+from zicato.search.baseline import run_baseline
+from zicato.search.evidence import Evidence
 from zicato.search.gate import open_gate, run_gate, runs_owed
 from zicato.search.lab import Lab
+from zicato.search.pacing import LEAST_POWER, Pacing
 from zicato.search.power import MAX_PAIRS, Planner
-from zicato.search.search import LEAST_POWER, Finding, Search
+from zicato.search.search import Finding, Search
 from zicato.workspace.records import GateClosed
 
 SURE = 0.99  # a gate is no larger than this much power needs, whatever is left
@@ -37,13 +40,13 @@ async def play(
         if alpha < 1e-4:
             break
         planner = Planner(lab.scoring, alpha / remaining, len(lab.board.entries) >= LARGE_BOARD)
-        search = Search(lab, planner, 1 / remaining)
-        await search.baseline()
-        if not search.evidence.runs:
+        evidence, pacing = Evidence(lab), Pacing(lab, planner, 1 / remaining)
+        await run_baseline(lab, evidence, pacing)
+        if not evidence.runs:
             return Stop(lab.budget.exhausted() or "max_runs", "the budget ran out before any run")
         profiled()
-        finding = await search.explore()
-        pairs, stop = _size(finding, planner, search.left, len(lab.board.entries))
+        finding = await Search(lab, evidence, pacing).explore()
+        pairs, stop = _size(finding, planner, pacing.left, len(lab.board.entries))
         if pairs:
             gate = open_gate(lab, finding, pairs, planner.alpha)
             stop = _after(lab, await run_gate(lab, gate, planner.alpha))
@@ -56,7 +59,7 @@ async def play(
 def _size(finding: Finding, planner: Planner, runs: int, entries: int) -> tuple[int, Stop]:
     """The pairs that the gate gets; or none, and why."""
     outlook = finding.outlook
-    if not finding.edits or not outlook or outlook.gain < planner.scoring.promote_margin:
+    if not finding.edits or outlook.gain < planner.scoring.promote_margin:
         return 0, Stop(finding.stop_reason, finding.detail)
     # Seeing each entry once also makes the reported gains worth reading.
     pairs = min(int(runs * (1 - SPARE)) // 2, max(entries, planner.pairs_for(outlook, SURE)))

@@ -1,5 +1,7 @@
 """Choosing the next run: the entry and the mixture of edits that would teach the most."""
 
+from functools import cached_property
+
 import numpy as np
 
 from zicato.search.beliefs import Beliefs
@@ -37,6 +39,7 @@ class Trials:
         self.suspects = _Lottery((beliefs.fit.harms.doubt @ at_stake) ** FOCUS)
         self.worthwhile = bool(self.questions.total or (beliefs.regret > settled).any())
 
+    @cached_property
     def room_for_more(self) -> Floats:
         """By mode: what one more edit that works would add to the best of those at hand."""
         beliefs = self.beliefs

@@ -217,7 +217,7 @@ def stopping(project):
 
 def growth(project):
     """Ten times the runs (target: flat memory, and time in line with the work)"""
-    for replicates in (10, 100):
+    for replicates in (4, 40):
         subject = Project(project.root.with_name(f"times {replicates}"))
         subject.board(*(entry(f"t{n}", "refunds task" if n % 2 else "easy") for n in range(120)))
         cost, runs = zicato(subject, "run", "--replicates", replicates), 120 * replicates

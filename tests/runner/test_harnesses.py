@@ -242,3 +242,11 @@ def test_no_descriptor_leaks(project):
     before = len(os.listdir("/dev/fd"))
     run(project, replicates=3)
     assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_a_large_tree_is_restored_too(project):
+    project.write("zicato.toml", project.read("zicato.toml").replace('["agent.py"', '["*.py"'))
+    for number in range(250):
+        project.write(f"part{number}.py", "")
+    project.write("agent.py", "import os\nrun = lambda message: os.remove('part7.py') or 'solved'")
+    assert run(project, concurrency=2).score.value == 1

@@ -47,6 +47,7 @@ class LocalExecutor:
         self.modules = SourceModules(deployment.tree, self.harness["entrypoint"])
         self._shared: set[str] = set()
         self._free: asyncio.LifoQueue[Slot] = asyncio.LifoQueue()
+        self._tree_turn = asyncio.Lock()
         self._slots: list[Slot] = []
         self._processes: Processes | None = None
 
@@ -105,7 +106,10 @@ class LocalExecutor:
             self._free.put_nowait(slot)
 
     async def _on_tree(self, work: Callable[[], T]) -> T:
-        return await asyncio.to_thread(work) if len(self.deployment.tree) > LARGE_TREE else work()
+        if len(self.deployment.tree) <= LARGE_TREE:
+            return work()
+        async with self._tree_turn:  # more threads would only fight the loop for the interpreter
+            return await asyncio.to_thread(work)
 
     async def _left_state(self, slot: Slot) -> bool:
         if self.harness["setup"] or self.harness["teardown"]:

@@ -130,7 +130,15 @@ def test_predicates_and_rubrics_reach_the_loss_file(project, server):
 
     losses = {loss["entry_id"]: loss for loss in project.losses()}
     scores = {id: loss["score"] for id, loss in losses.items()}
-    assert scores == dict(scored=0.75, seen=1, raised=0, down=None, met=1, missed=0, advisory=1)
+    assert scores == {
+        "scored": 0.75,
+        "seen": 1,
+        "raised": 0,
+        "down": None,
+        "met": 1,
+        "missed": 0,
+        "advisory": 1,
+    }
     assert losses["scored"]["metrics"]["recall"] == 0.5
     assert losses["advisory"]["metrics"] == {"rubric_score": 6}
     assert "KeyError" in losses["raised"]["expectation_result"]["detail"]

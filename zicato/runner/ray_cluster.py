@@ -132,7 +132,7 @@ class RayExecutor:
             share.actor = self._ray.remote(
                 num_cpus=0,
                 max_concurrency=10_000,
-                scheduling_strategy=place(share.node_id, soft=True),
+                scheduling_strategy=place(share.node_id, soft=False),
             )(Node).remote()
             share.started = asyncio.create_task(self._deploy(share.actor, share.deployment))
         return share.started

@@ -51,8 +51,9 @@ class Node:
             live = import_roots(Path(deployment.root))
             sys.path[:] = [path for path in sys.path if path not in live]
             root = Path(tempfile.mkdtemp(prefix="zicato-project-")).resolve()
-            # Its input closes when this process ends, even by a kill.
-            tidy = ["sh", "-c", 'read -r _; rm -rf "$0"', str(root)]
+            # Its input closes when this process ends, even by a kill. It goes to the background
+            # because Ray kills a worker's children along with it.
+            tidy = ["sh", "-c", 'exec 3<&0; (read -r _ <&3; rm -rf "$0") &', str(root)]
             self._tidier = subprocess.Popen(tidy, stdin=subprocess.PIPE, start_new_session=True)
             SlotTree(root, project).sync({})
             deployment = replace(deployment, root=str(root))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import subprocess
 import sys
 
 import pytest
@@ -213,3 +214,13 @@ def test_a_framework_without_the_extra_is_named(tmp_path, monkeypatch):
     assert untraceable(sources) == ["pydantic_ai"]
     (tmp_path / "opentelemetry/sdk/trace").mkdir(parents=True)
     assert untraceable(sources) == []
+
+
+def test_the_warning_gives_the_install_command(project, tmp_path):
+    project.write("../packages/pydantic_ai/__init__.py", "")
+    project.write("agent.py", "import pydantic_ai\n" + project.read("agent.py"))
+    hide = "import zicato.runner.observing.frameworks as f; f.NEEDS['pydantic_ai'] = 'absent'"
+    command = [sys.executable, "-c", f"{hide}; import zicato; zicato.run(entries='t0')"]
+    environment = project.env | {"PYTHONPATH": str(tmp_path / "packages"), "COLUMNS": "200"}
+    done = subprocess.run(command, cwd=project.root, env=environment, capture_output=True)
+    assert b"pip install 'zicato[otel]'" in done.stderr

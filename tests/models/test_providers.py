@@ -141,6 +141,27 @@ def test_structured_output_is_validated_on_our_side(server, vendor):
             complete(f"{vendor}/m", call, read=read)
 
 
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("Seven, I think.", "it is not one JSON object"),
+        ("[7]", "it is not one JSON object"),
+        ("{}", "it lacks score"),
+        ('{"score": 11}', "score should be less than or equal to 10"),
+    ],
+)
+def test_the_model_is_told_plainly_why_its_reply_was_refused(server, reply, reason):
+    server.script = lambda body: reply
+    call = Call(system="", messages=from_user("grade"))
+    with pytest.raises(BadReply) as raised:
+        complete("anthropic/m", call, read=lambda answer: parse_reply(Grade, answer.text))
+    assert str(raised.value) == f"the reply was garbled: {reason} (3 tries)"
+    first, second, third = (body["messages"][-1]["content"] for body in server.requests)
+    assert first == "grade"
+    assert second.startswith("grade\n") and f"\n{reason}\n" in second
+    assert third == second
+
+
 @pytest.mark.parametrize("vendor", VENDORS)
 def test_a_server_of_ones_own_is_also_told_the_schema_in_words(server, vendor):
     call = Call(system="", messages=from_user("grade"), schema=Grade.model_json_schema())

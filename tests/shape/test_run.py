@@ -153,6 +153,14 @@ def test_a_failed_setup_is_unmeasured_and_costs_nothing(notes):
     assert not notes.paid()
 
 
+def test_eight_failed_setups_stop_it_and_the_message_names_the_cause(notes):
+    setup = {"setup": "echo no disk >&2; exit 3"}
+    notes.battery(task("a"), fixture=setup, run={"n": 10, "concurrency": 1})
+    reason = notes.run(code=1)["stop_reason"]
+    assert reason.startswith("8 runs in a row could not be scored")
+    assert reason.endswith("the setup failed: exit 3: no disk")
+
+
 def test_a_silent_model_is_an_outage_and_not_a_timeout(notes):
     notes.battery(task("a", prompt="STALL Run []"), run={"timeout_seconds": 0.3})
     assert "the model gave no answer" in notes.run(code=75)["unmeasured"][0]["reason"]
@@ -184,6 +192,17 @@ def test_the_dollar_cap_and_a_refused_key_stop_it(notes, server):
     server.script = lambda body: Fail(401)
     report = notes.run(code=1)
     assert report["tuning"]["n_trials"] == 10 and "refused" in report["stop_reason"]
+
+
+@pytest.mark.parametrize("form", ["json", "markdown"])
+@pytest.mark.parametrize("status", [400, 401])
+def test_a_key_that_the_judges_provider_echoes_is_in_no_report(notes, server, status, form):
+    key = "sk_live_0a1b_2c3d_4e5f"
+    notes.env |= server.env | {"ANTHROPIC_API_KEY": key}
+    server.script = lambda body: Fail(status, error={"type": "error", "message": f"bad {key}"})
+    notes.battery(task("a"), judge={"model": "anthropic/judge"})
+    shown = notes.zicato("shape", "run", "--format", form, code=1).output
+    assert "redacted" in shown and "2c3d" not in shown
 
 
 def test_the_sandbox_confines_a_model(notes, tmp_path):

@@ -5,11 +5,11 @@ import contextlib
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from zicato.errors import InvalidInput, Refused, TryLater, Unavailable
 from zicato.events import Event, ProviderFailed, Role, Usage
@@ -18,7 +18,8 @@ from zicato.models.calls import Call, Completion, ModelSpec, Provider
 from zicato.models.failures import Failure, provider_failure
 from zicato.models.prices import price
 from zicato.models.providers import CallableProvider, open_provider
-from zicato.text import one_line
+from zicato.redact import redact
+from zicato.text import one_line, quote
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -72,18 +73,19 @@ class Throttle:
 
     def failed(self, failure: Failure) -> None:
         """Raises once waiting is of no more use."""
+        detail = redact(failure.detail)  # a provider may echo the key, and reports quote this
         if failure.permanent:
-            raise Refused(f"the provider refused the request: {failure.detail}")
+            raise Refused(f"the provider refused the request: {detail}")
         now = time.monotonic()
         self.failing_since = self.failing_since or now
         if now + failure.retry_after - self.failing_since > self.patience:
-            raise TryLater(f"an outage has outlasted {self.patience:g} s: {failure.detail}")
+            raise TryLater(f"an outage has outlasted {self.patience:g} s: {detail}")
         if now >= self.resume_at:  # failures that come together count as one
             self.limit = max(1.0, min(self.limit, self.active) / 2)
             self.streak += 1
             pause = min(0.02 * 3 ** min(self.streak, 7), self.patience / 4) * random.uniform(0.7, 1)
             self.resume_at = now + pause
-            log.warning("backing off", reason=one_line(failure.detail, 160))
+            log.warning("backing off", reason=one_line(detail, 160))
         self.resume_at = max(self.resume_at, now + failure.retry_after)
 
 
@@ -123,7 +125,7 @@ class Gateway:
                     stalled = isinstance(error, TimeoutError)
                     failure = Failure("the model stalled") if stalled else provider_failure(error)
                     if failure is None:
-                        raise BadReply(f"{type(error).__name__}: {error}") from error
+                        raise BadReply(redact(f"{type(error).__name__}: {error}")) from error
                     caller.emit(ProviderFailed(**vars(failure), role=caller.role))
                     throttle.failed(failure)
                     continue
@@ -140,8 +142,11 @@ class Gateway:
     async def ask(
         self, name: str, call: Call, caller: Caller, read: Callable[[Completion], T]
     ) -> T:
-        """Ask until `read` accepts a whole reply; it rejects one by raising ValueError."""
-        fault = ""
+        """Ask until `read` accepts a whole reply; it rejects one by raising ValueError.
+
+        The model is shown that error's message on the next try.
+        """
+        fault, asked = "", call.messages
         for _ in range(TRIES):
             completion = await self.complete(name, call, caller)
             if completion.stop == "length":
@@ -152,7 +157,9 @@ class Gateway:
                 try:
                     return read(completion)
                 except ValueError as error:
-                    fault = f"the reply was garbled: {one_line(str(error), 200)}"
+                    reason = one_line(redact(str(error)), 200)
+                    fault = f"the reply was garbled: {reason}"
+                    call = replace(call, messages=_with_refusal(asked, reason))
         raise BadReply(f"{fault} ({TRIES} tries)")
 
     def price(self, usage: Usage) -> float | None:
@@ -171,4 +178,20 @@ class Gateway:
 def parse_reply(model: type[M], text: str) -> M:
     """Validate a JSON reply on our side, since a server may ignore the schema it was sent."""
     fenced = re.search(r"^```(?:json)?\s*(\{.*\})\s*```\s*\Z", text.strip(), re.S | re.M)
-    return model.model_validate_json(fenced[1] if fenced else text)
+    try:
+        return model.model_validate_json(fenced[1] if fenced else text)
+    except ValidationError as error:
+        first = error.errors()[0]
+    field = ".".join(map(str, first["loc"]))
+    if first["type"] == "missing":
+        raise ValueError(f"it lacks {field}")
+    if not field:
+        raise ValueError("it is not one JSON object")
+    raise ValueError(f"{field} {first['msg'].removeprefix('Input ')}")
+
+
+def _with_refusal(messages: Sequence[Mapping[str, str]], reason: str) -> list[Mapping[str, str]]:
+    """The reason is quoted, since it may repeat text from the material or the reply."""
+    *earlier, request = messages
+    note = f"Your last reply was refused:\n{quote('reason', reason)}\nReply again, in full."
+    return [*earlier, {**request, "content": f"{request['content']}\n\n{note}"}]

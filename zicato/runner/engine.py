@@ -158,12 +158,13 @@ class Runner:
             return
         if (cause := fault.detail.partition(":")[0]) not in self._reported:
             self._reported.add(cause)
-            log.warning("grading failed", entry=entry.id, why=one_line(fault.detail, 300))
+            why = one_line(fault.detail, 300)
+            log.warning("a run could not be scored", entry=entry.id, why=why)
         self._ungraded[checks] += 1
         if self._ungraded[checks] >= BROKEN_GRADING:
             raise ZicatoError(
-                f"grading failed {BROKEN_GRADING} times in a row on {entry.id!r} and the entries "
-                f"that share its checks, so more runs would be wasted: {fault.detail}"
+                f"{BROKEN_GRADING} runs in a row could not be scored, the last of them on "
+                f"{entry.id!r}, so more would be wasted: {fault.detail}"
             )
 
 

@@ -16,7 +16,7 @@ from zicato.stats import Floats
 from zicato.workspace.records import Estimate
 
 DRAWS = 128
-CLUTTER = 0.003  # what any added text is taken to cost, on a board of up to 100 entries
+CLUTTER = 0.005  # what any added text is taken to cost, on a board of up to 100 entries
 LIKE_TASKS = 0.6  # a worked example is taken to repair this many unseen tasks like its own
 TRUST = 0.85  # a mode is found on the board, and so is a little rarer off it
 PAIRS = 70  # of edits, examined for clashes
@@ -150,7 +150,6 @@ class Beliefs:
         self.harm = exposed * found.size[np.arange(len(found.size)), self._draw(found.types)]
         self.pairs = list(enumerate(self.fit.factors))[count:]
         usual = exposed * found.priors[harms.PAIR] @ harms.TYPES @ harms.RISK
-        usual /= max(1, self.works.sum() / 20) ** 2  # or many good edits could never add up
         self.clash = usual * np.outer(~self.is_example, ~self.is_example) * (1 - np.eye(count))
         for column, (one, other) in self.pairs:
             self.clash[one, other] = self.clash[other, one] = self.harm[:, column].mean()

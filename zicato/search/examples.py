@@ -50,6 +50,10 @@ class Examples:
 
         return sorted(stale, key=urgency)
 
+    def leaves_out_own(self, entry: Entry) -> bool:
+        """Mostly; but now and then a run shows whether the agent heeds examples at all."""
+        return len(self.evidence.by_entry[entry.id]) < 3 or self.lab.rng.random() < 0.8
+
     def _current(self, entry: Entry, best: set[str]) -> RunFinished | None:
         """Its latest run, if that was on this champion with nearly all of these edits."""
         history = self.lab.history

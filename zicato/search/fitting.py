@@ -14,7 +14,7 @@ from zicato.search.remedies import Cover, Remedies
 from zicato.stats import Floats
 from zicato.workspace.records import EditRecord
 
-TURNS = 2
+LARGE = 500_000  # runs x factors; so much evidence moves little from one fit to the next
 
 Factor = tuple[int, ...]  # one edit, or a pair
 
@@ -59,7 +59,8 @@ def fit(
 
     present = data.edits[:, [f[0] for f in factors]] * data.edits[:, [f[-1] for f in factors]]
     run_hazard = np.full(len(data.entry), 0.4)
-    for _ in range(TURNS if last or not records else 4 * TURNS):
+    turns = 1 if present.size > LARGE else 2
+    for _ in range(turns if last or not records else 4 * turns):
         stray = harms.accidents(data, present, added, background, run_hazard)
         accident = stray * faces[data.failures.mode]
         helps = remedies.fit_remedies(data, aim, type_prior, cover, levels, accident)

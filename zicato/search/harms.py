@@ -40,7 +40,7 @@ PRIORS = np.array(
         [0.935, 0.018, 0.024, 0.015, 0.006, 0.001, 0.0005, 0.0005],
     ]
 )
-PRIOR_WEIGHT = np.array([30, 100, 16])  # in factors: how soon this agent's own record takes over
+PRIOR_WEIGHT = np.array([30, 100, 8])  # in factors: how soon this agent's own record takes over
 
 # An entry's own hazard. In the last column its modes are the factors' doing, and not its own.
 BACKGROUND = np.array([0.01, 0.07, 0.2, 0.07])

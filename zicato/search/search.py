@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from zicato.concurrency import task_group
@@ -25,6 +26,7 @@ from zicato.workspace.records import SearchFinished
 
 REFIT = 16  # runs, at least
 CELLS_PER_RUN = 2500  # of a fit's arrays: what one run pays for, so that fitting stays cheap
+RUNS_TO_SHARE = 1500
 SETTLED = 0.001  # of a failure: with less at stake, a question is not worth a run
 WAITING_SHARE = 0.1  # of a round may go to plain runs while proposals are being written
 
@@ -50,6 +52,7 @@ class Search:
         self.anywhere = self._in_proportion()
         self.to_check: list[Entry] = []  # entries to run with exactly the best edits
         self.checked: list[set[str]] = []
+        self.planned: list[Job] = []
         self.waited = 0
         self._refit(None)
 
@@ -89,7 +92,8 @@ class Search:
             return True
         rows = len(fit.data.entry) + 4 * len(fit.data.weights)
         cells = rows * (len(fit.factors) + len(fit.modes))
-        return new_runs >= max(min(REFIT, len(self.lab.training)), cells // CELLS_PER_RUN)
+        paid = cells / CELLS_PER_RUN * max(1, self.pacing.whole / 5000) ** 0.5
+        return new_runs >= max(min(REFIT, len(self.lab.training)), paid)
 
     def _refit(self, before: Beliefs | None) -> None:
         self.evidence.update()
@@ -109,20 +113,28 @@ class Search:
             self.checked.append(best)
 
     def _next_job(self, waiting: bool) -> Job | None:
-        lab, beliefs = self.lab, self.beliefs
+        lab = self.lab
         if self.to_check and (not self.trials.worthwhile or lab.rng.random() < 0.4):
-            entry, columns = self.to_check.pop(), beliefs.best
-        elif self.trials.worthwhile:
-            row, columns = self.trials.next()
-            entry = next(self.anywhere) if row is None else lab.training[row]
-        elif waiting and self.waited < WAITING_SHARE * self.pacing.whole:
-            entry, columns, self.waited = next(self.anywhere), beliefs.best, self.waited + 1
-        else:
-            return None
-        if self.examples and (len(self.evidence.by_entry[entry.id]) < 3 or lab.rng.random() < 0.8):
-            # Without its own example, an entry shows what the other edits do for it.
-            columns = [c for c in columns if beliefs.records[c].example != entry.id]
-        return lab.trial(entry, *self.candidates.build(beliefs.named(columns)))
+            return self._jobs([self.to_check.pop()], self.beliefs.best)[0]
+        if self.trials.worthwhile and not self.planned:
+            # With plenty of runs, several share a mixture, which is built and checked only once.
+            rows, columns = self.trials.next(1 + min(self.pacing.whole // RUNS_TO_SHARE, 15))
+            entries = [next(self.anywhere) if row is None else lab.training[row] for row in rows]
+            self.planned = self._jobs(entries, columns)
+        if self.planned:
+            return self.planned.pop()
+        if waiting and self.waited < WAITING_SHARE * self.pacing.whole:
+            self.waited += 1
+            return self._jobs([next(self.anywhere)], self.beliefs.best)[0]
+        return None
+
+    def _jobs(self, entries: Sequence[Entry], columns: Sequence[int]) -> list[Job]:
+        lab, beliefs = self.lab, self.beliefs
+        # Without its own example, an entry shows what the other edits do for it.
+        alone = {e.id for e in entries if self.examples and self.examples.leaves_out_own(e)}
+        wanted = beliefs.named(c for c in columns if beliefs.records[c].example not in alone)
+        first = lab.trial(entries[0], *self.candidates.build(wanted))
+        return [dataclasses.replace(first, entry=entry) for entry in entries]
 
     def _in_proportion(self) -> Iterator[Entry]:
         training = self.lab.training

@@ -9,7 +9,10 @@ from zicato.stats import Floats
 
 TARGETED = 0.45  # of runs, at most, try an edit on the entries that show its mode
 HUNTING = 0.5  # of the rest go where an edit may have broken something
-MOST_ON = 0.75
+MOST_ON = 0.85
+BEST_ON = 0.65
+RIVAL = 0.7
+RIVAL_ON = 0.5
 FOCUS = 2.0
 
 
@@ -21,8 +24,8 @@ class Trials:
         self.is_best = np.zeros(len(wins), bool)
         self.is_best[beliefs.best] = True
         # Doubtful edits are in about half of the mixtures, which is what tells them apart.
-        self.presence = np.where(wins > 0.04, np.minimum(np.sqrt(wins), MOST_ON), 0)
-        self.presence[self.is_best] = np.maximum(self.presence[self.is_best], 0.5)
+        self.presence = np.where(wins > 0.04, np.minimum(wins**RIVAL, RIVAL_ON), 0)
+        self.presence[self.is_best] = np.where(wins > 0.7, MOST_ON, BEST_ON)[self.is_best]
         self.presence[beliefs.is_example] = np.where(self.is_best, 0.98, 0.1)[beliefs.is_example]
         self.presence *= beliefs.open
 
@@ -49,28 +52,31 @@ class Trials:
         room = 0.85 * beliefs.cost[:, None] - np.maximum(single, together)
         return np.asarray(np.maximum(room, 0).mean(axis=1))
 
-    def next(self) -> tuple[int | None, list[int]]:
-        """An entry's row, or None for any entry; and the edits, the one on trial first."""
-        beliefs, row = self.beliefs, None
+    def next(self, runs: int) -> tuple[list[int | None], list[int]]:
+        """Rows of entries, None for any entry; and their edits, the one on trial first."""
+        beliefs = self.beliefs
         present = self.rng.random(len(self.presence)) < self.presence
         first: list[int] = []
-        if self.rng.random() < min(TARGETED, 0.04 * self.questions.total / self.settled):
-            subject, mode = divmod(self.questions.draw(self.rng), len(beliefs.modes))
-            row = _Lottery(beliefs.prone[:, mode] ** 2 + 1e-12).draw(self.rng)
-            present &= beliefs.target != mode
-            present[subject] = False
-            first = [subject] if self.rng.random() < 0.9 else []  # sometimes none, for contrast
-        elif self.rng.random() < HUNTING and self.suspects.total:
-            row = self.suspects.draw(self.rng)
+        rows: list[int | None] = []
+        for _ in range(runs):
+            if self.rng.random() < min(TARGETED, 0.04 * self.questions.total / self.settled):
+                subject, mode = divmod(self.questions.draw(self.rng), len(beliefs.modes))
+                rows.append(_Lottery(beliefs.prone[:, mode] ** 2 + 1e-12).draw(self.rng))
+                present &= beliefs.target != mode
+                present[subject] = False
+                first += [subject] if self.rng.random() < 0.9 else []  # or none, for contrast
+            else:
+                hunting = self.rng.random() < HUNTING and self.suspects.total
+                rows.append(self.suspects.draw(self.rng) if hunting else None)
         rest = np.flatnonzero(present)
         rest = rest[np.argsort(self.rng.exponential(size=len(rest)) / self.presence[rest])]
         edits: list[int] = []
         barred = np.zeros(len(present), bool)  # two alternatives in one run would share the credit
         for column in [*first, *rest.tolist()]:
-            if not barred[column]:
+            if not barred[column] and column not in edits:
                 edits.append(column)
                 barred |= beliefs.alternatives[column]
-        return row, edits
+        return rows, edits
 
 
 class _Lottery:

@@ -30,8 +30,9 @@ TYPES = np.array(
         [0.05, 0.02, 0.03, 0.1, 0.8],  # breaks nearly everything
     ]
 )
-STEP = 0.6
-TEMPER = 0.8  # each factor is judged as if the rest were known, which overstates the evidence
+STEP = 0.25
+ROUNDS = 3
+TEMPER = 0.9  # each factor is judged as if the rest were known, which overstates the evidence
 EDIT, EXAMPLE, PAIR = range(3)
 PRIORS = np.array(
     [
@@ -83,7 +84,7 @@ def fit_harms(
     quiet = np.log(BACKGROUND_PRIOR) - own_hazard - np.outer(data.by_entry(data.time), BACKGROUND)
     exposed = data.by_entry(present * data.time.astype(np.float32)[:, None])
     blame = _Blame(data, present, remedies, faces)
-    for _ in range(2):
+    for _ in range(ROUNDS):
         stray = accidents(data, present, added, np.zeros(entries), remedies.run_hazard)
         background, logs = blame.weigh(stray, added, quiet)
         logs -= exposed[..., None] * ADDED

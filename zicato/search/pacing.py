@@ -4,10 +4,10 @@ from zicato.contract.board import LARGE_BOARD
 from zicato.search.lab import Lab
 from zicato.search.power import Outlook, Planner
 
-POWER = 0.94  # that the runs kept back should give the gate
+POWER = 0.95  # that the runs kept back should give the gate
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
-GATE_SHARE = 0.45
-RUNS_PER_PROPOSAL = 20
+GATE_SHARE = 0.54
+RUNS_PER_PROPOSAL = 24
 FIRST_PROPOSALS = 3
 ASKING_SHARE = 0.7  # of the search: a later edit could not be tried properly
 PROPOSER_DOLLARS = 0.5  # of the cap, at most
@@ -61,6 +61,6 @@ class Pacing:
         allowed = self.share * (budget.proposals_left() + asked)
         if asked >= allowed or budget.usd - budget.run_usd >= PROPOSER_DOLLARS * budget.caps.usd:
             return False
-        progress = self.spent / max(ASKING_SHARE * (whole - min(self._gate_runs, whole / 3)), 1)
+        progress = self.spent / max(ASKING_SHARE * (whole - min(self._gate_runs, whole * 0.45)), 1)
         due = FIRST_PROPOSALS + progress * min(allowed, whole / RUNS_PER_PROPOSAL)
         return (asked < due or idle) and (progress < 1 or empty_handed)

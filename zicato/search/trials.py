@@ -7,7 +7,7 @@ import numpy as np
 from zicato.search.beliefs import Beliefs
 from zicato.stats import Floats
 
-TARGETED = 0.45  # of runs, at most, try an edit on the entries that show its mode
+TARGETED = 0.42  # of runs, at most, try an edit on the entries that show its mode
 HUNTING = 0.5  # of the rest go where an edit may have broken something
 MOST_ON = 0.85
 BEST_ON = 0.65

@@ -16,9 +16,9 @@ from zicato.stats import Floats
 from zicato.workspace.records import Estimate
 
 DRAWS = 128
-CLUTTER = 0.005  # what any added text is taken to cost, on a board of up to 100 entries
+CLUTTER = 0.003  # what any added text is taken to cost, on a board of up to 100 entries
 LIKE_TASKS = 0.6  # a worked example is taken to repair this many unseen tasks like its own
-TRUST = 0.85  # a mode is found on the board, and so is a little rarer off it
+TRUST = 0.9  # a mode is found on the board, and so is a little rarer off it
 PAIRS = 70  # of edits, examined for clashes
 ALIKE = 0.6  # how far two edits' repairs overlap before one can stand in for the other
 

@@ -10,7 +10,7 @@ from zicato.runner.engine import Job, seed_for
 from zicato.search.candidates import held_examples
 from zicato.search.lab import Lab
 from zicato.search.search import Finding
-from zicato.search.verdict import decide, hopeless
+from zicato.search.verdict import NO_BETTER, decide, hopeless
 from zicato.stats import allot
 from zicato.workspace.records import GateClosed, GateOpened, Generation, RunFinished, Side
 
@@ -49,11 +49,8 @@ def runs_owed(lab: Lab, gate: GateOpened) -> int:
 async def run_gate(lab: Lab, gate: GateOpened, alpha: float) -> GateClosed | None:
     """Run what is missing, and decide. None: the budget ran out, and the gate stays open."""
     if not _runs(lab, gate) and (failure := await lab.bench.regression_failure(gate.challenger)):
-        closed = decide(gate, [], lab.board, lab.scoring, alpha)
-        closed = closed.model_copy(update={"decision": "rejected", "reason": failure})
-        lab.bench.record(closed)
-        return closed
-    cut_short = False
+        return _reject(lab, gate, alpha, failure)
+    cut_short = given_up = False
 
     async def measure(job: Job) -> None:
         nonlocal cut_short
@@ -62,13 +59,29 @@ async def run_gate(lab: Lab, gate: GateOpened, alpha: float) -> GateClosed | Non
         except OutOfBudget:
             cut_short = True
 
-    await map_limited(measure, _jobs(lab, gate), lab.slots)
-    if not cut_short:  # one more chance for runs that an outage or a judge's bad reply took
-        await map_limited(measure, _jobs(lab, gate), lab.slots)
+    def jobs() -> Iterator[Job]:
+        nonlocal given_up
+        for number, job in enumerate(_jobs(lab, gate)):
+            if number % max(20, len(gate.pairs) // 5) == 0:
+                given_up = given_up or hopeless(gate, _runs(lab, gate))
+            if given_up or cut_short:
+                return
+            yield job
+
+    for _ in range(2):  # a second chance for runs that an outage or a judge's bad reply took
+        await map_limited(measure, jobs(), lab.slots)
     runs = _runs(lab, gate)
-    if cut_short and not hopeless(gate, runs):
+    if given_up:
+        return _reject(lab, gate, alpha, NO_BETTER)
+    if cut_short:
         return None
     lab.bench.record(closed := decide(gate, runs, lab.board, lab.scoring, alpha))
+    return closed
+
+
+def _reject(lab: Lab, gate: GateOpened, alpha: float, reason: str) -> GateClosed:
+    closed = decide(gate, _runs(lab, gate), lab.board, lab.scoring, alpha)
+    lab.bench.record(closed := closed.model_copy(update={"decision": "rejected", "reason": reason}))
     return closed
 
 
@@ -90,8 +103,6 @@ def _jobs(lab: Lab, gate: GateOpened) -> Iterator[Job]:
         2, size=len(gate.pairs)
     )
     for pair, entry_id in enumerate(gate.pairs):
-        if pair % max(10, len(gate.pairs) // 10) == 0 and hopeless(gate, _runs(lab, gate)):
-            return
         for side in SIDES[::-1] if flips[pair] else SIDES:
             if (pair, side) not in done:
                 yield Job(

@@ -30,9 +30,6 @@ TYPES = np.array(
         [0.05, 0.02, 0.03, 0.1, 0.8],  # breaks nearly everything
     ]
 )
-STEP = 0.25
-ROUNDS = 3
-TEMPER = 0.9  # each factor is judged as if the rest were known, which overstates the evidence
 EDIT, EXAMPLE, PAIR = range(3)
 PRIORS = np.array(
     [
@@ -41,7 +38,7 @@ PRIORS = np.array(
         [0.935, 0.018, 0.024, 0.015, 0.006, 0.001, 0.0005, 0.0005],
     ]
 )
-PRIOR_WEIGHT = np.array([30, 100, 8])  # in factors: how soon this agent's own record takes over
+PRIOR_WEIGHT = np.array([12, 100, 16])  # in factors: how soon this agent's own record takes over
 
 # An entry's own hazard. In the last column its modes are the factors' doing, and not its own.
 BACKGROUND = np.array([0.01, 0.07, 0.2, 0.07])
@@ -84,15 +81,15 @@ def fit_harms(
     quiet = np.log(BACKGROUND_PRIOR) - own_hazard - np.outer(data.by_entry(data.time), BACKGROUND)
     exposed = data.by_entry(present * data.time.astype(np.float32)[:, None])
     blame = _Blame(data, present, remedies, faces)
-    for _ in range(ROUNDS):
+    for _ in range(3):
         stray = accidents(data, present, added, np.zeros(entries), remedies.run_hazard)
         background, logs = blame.weigh(stray, added, quiet)
         logs -= exposed[..., None] * ADDED
         fits = np.exp(logs - logs.max(axis=2, keepdims=True)) + 1e-30
         by_type = fits @ TYPES.T
-        types = normalised(TEMPER * np.log(by_type).sum(axis=0) + np.log(priors[sorts]))
+        types = normalised(np.log(by_type).sum(axis=0) + np.log(priors[sorts]))
         levels = ((types / by_type) @ TYPES) * fits
-        added = STEP * levels @ ADDED + (1 - STEP) * added  # in steps, or factors trade the blame
+        added = (added + levels @ ADDED) / 2  # in steps, or factors trade the blame
     counted = np.eye(len(PRIORS))[sorts].T @ types + PRIORS * PRIOR_WEIGHT[:, None]
     on_board = np.tensordot(data.weights, (fits @ (TYPES * RISK).T) / by_type, 1)
     by_accident = faces[seen.mode] * (stray + (background @ BACKGROUND)[seen.entry])

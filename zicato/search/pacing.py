@@ -7,7 +7,7 @@ from zicato.search.power import Outlook, Planner
 POWER = 0.95  # that the runs kept back should give the gate
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
 GATE_SHARE = 0.54
-RUNS_PER_PROPOSAL = 24
+RUNS_PER_PROPOSAL = 20
 FIRST_PROPOSALS = 3
 ASKING_SHARE = 0.7  # of the search: a later edit could not be tried properly
 PROPOSER_DOLLARS = 0.5  # of the cap, at most

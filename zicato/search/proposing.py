@@ -25,6 +25,7 @@ from zicato.workspace.records import EditRecord, ProposalFinished, ProposalStart
 
 GIVE_UP = 6  # proposals in a row that gave no edit
 DISCOUNT = 0.93  # of a mode's worth, for each time that it was asked about
+RELATIVE = 0.5  # of the top mode's worth: a lesser mode waits for that one to be tried
 SURE = 0.002  # an edit with less regret than this is shown to proposers as part of the text
 
 
@@ -61,7 +62,7 @@ class Proposing:
         askable = [mode not in barred and bool(self.evidence.sightings[mode]) for mode in modes]
         worth = trials.room_for_more * [DISCOUNT ** tries[mode] for mode in modes]
         best = int(np.argmax(worth * askable))
-        enough = max(2 * trials.settled, 0.25 * worth[1:].max(initial=0))
+        enough = max(2 * trials.settled, RELATIVE * worth[1:].max(initial=0))
         return modes[best] if askable[best] and worth[best] >= enough else None
 
     def complaint(self) -> str | None:

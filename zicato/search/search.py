@@ -25,8 +25,8 @@ from zicato.stats import allot
 from zicato.workspace.records import SearchFinished
 
 REFIT = 16  # runs, at least
-CELLS_PER_RUN = 2500  # of a fit's arrays: what one run pays for, so that fitting stays cheap
-RUNS_TO_SHARE = 1500
+CELLS_PER_RUN = 6000  # of a fit's arrays: what one run pays for, so that fitting stays cheap
+RUNS_TO_SHARE = 1500  # of a round, for each further run that shares a mixture
 SETTLED = 0.001  # of a failure: with less at stake, a question is not worth a run
 WAITING_SHARE = 0.1  # of a round may go to plain runs while proposals are being written
 
@@ -92,7 +92,7 @@ class Search:
             return True
         rows = len(fit.data.entry) + 4 * len(fit.data.weights)
         cells = rows * (len(fit.factors) + len(fit.modes))
-        paid = cells / CELLS_PER_RUN * max(1, self.pacing.whole / 5000) ** 0.5
+        paid = cells / CELLS_PER_RUN * max(1, self.pacing.whole / 3000)
         return new_runs >= max(min(REFIT, len(self.lab.training)), paid)
 
     def _refit(self, before: Beliefs | None) -> None:

@@ -7,13 +7,9 @@ import numpy as np
 from zicato.search.beliefs import Beliefs
 from zicato.stats import Floats
 
-TARGETED = 0.42  # of runs, at most, try an edit on the entries that show its mode
+TARGETED = 0.45  # of runs, at most, try an edit on the entries that show its mode
 HUNTING = 0.5  # of the rest go where an edit may have broken something
-MOST_ON = 0.85
-BEST_ON = 0.65
-RIVAL = 0.7
-RIVAL_ON = 0.5
-FOCUS = 2.0
+MOST_ON = 0.75  # no edit is in every run, or nothing would show what it breaks
 
 
 class Trials:
@@ -24,8 +20,8 @@ class Trials:
         self.is_best = np.zeros(len(wins), bool)
         self.is_best[beliefs.best] = True
         # Doubtful edits are in about half of the mixtures, which is what tells them apart.
-        self.presence = np.where(wins > 0.04, np.minimum(wins**RIVAL, RIVAL_ON), 0)
-        self.presence[self.is_best] = np.where(wins > 0.7, MOST_ON, BEST_ON)[self.is_best]
+        self.presence = np.where(wins > 0.04, np.minimum(np.sqrt(wins), MOST_ON), 0)
+        self.presence[self.is_best] = np.maximum(self.presence[self.is_best], 0.6)
         self.presence[beliefs.is_example] = np.where(self.is_best, 0.98, 0.1)[beliefs.is_example]
         self.presence *= beliefs.open
 
@@ -39,7 +35,7 @@ class Trials:
 
         stakes = np.sqrt(beliefs.regret) * self.presence
         at_stake = np.array([stakes[list(factor)].min() for factor in beliefs.fit.factors])
-        self.suspects = _Lottery((beliefs.fit.harms.doubt @ at_stake) ** FOCUS)
+        self.suspects = _Lottery((beliefs.fit.harms.doubt @ at_stake) ** 2)
         self.worthwhile = bool(self.questions.total or (beliefs.regret > settled).any())
 
     @cached_property

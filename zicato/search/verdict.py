@@ -12,6 +12,7 @@ from zicato.search.power import UNQUOTED_Z
 from zicato.stats import Floats, gaffke_p, mean_interval, z_score
 from zicato.workspace.records import Decision, Estimate, GateClosed, GateOpened, RunFinished
 
+NO_BETTER = "it did no better than the champion"
 RISING = 0.05  # the chance under which a rise in critical drifts or lost runs counts as evidence
 
 
@@ -98,8 +99,8 @@ def _rule(
     # Retrying until a run is measured would let a challenger dodge the runs that it is losing.
     if _rising(lost.count("challenger"), lost.count("champion")):
         return "rejected", "its runs could not be measured far more often than the champion's"
-    if hopeless(gate, runs) or (p_value is not None and values.mean() <= 0):
-        return "rejected", "it did no better than the champion"
+    if p_value is not None and values.mean() <= 0:
+        return "rejected", NO_BETTER
     if p_value is None:
         return "deferred", f"{len(gate.pairs) - len(pairs)} of its pairs could not be measured"
     if scoring.pass_rate_monotonicity and len(scores) and scores.mean() < -1e-12:

@@ -63,6 +63,10 @@ class Usage(Event):
     usd: float | None = None  # None: the price is unknown
     stop: str = "end"  # end, length, refusal or invalid
 
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
 
 @dataclass(kw_only=True)
 class ProviderFailed(Event):

@@ -131,6 +131,22 @@ def write_together(files: Mapping[Path, bytes]) -> None:
         raise
 
 
+def write_new(root: Path, texts: Mapping[str, str]) -> None:
+    """Write all of these files or, if any of them exists, none."""
+    if existing := [name for name in texts if (root / name).exists()]:
+        raise InvalidInput(f"{root} already has {', '.join(existing)}; nothing was written")
+    write_together({root / name: text.encode() for name, text in texts.items()})
+
+
+def toml_value(value: object) -> str:
+    """A setting as zicato.toml has it. A model with no options is written as its name."""
+    if not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    if list(value) == ["model"]:
+        return toml_value(value["model"])
+    return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:

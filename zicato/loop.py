@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from zicato.concurrency import map_limited
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput, Refused, TryLater, ZicatoError
-from zicato.events import Event, Usage
+from zicato.events import Usage
 from zicato.logs import log
 from zicato.models.gateway import Caller
 from zicato.plugins import Proposal, ProposalRequest
@@ -30,6 +30,7 @@ from zicato.workspace.records import (
     EvolveFinished,
     MeasureStarted,
     Record,
+    RunFinished,
     Spending,
     Spent,
 )
@@ -61,14 +62,8 @@ def dry_run(workspace: Workspace, project: Project, options: Options) -> Plan:
     latest = workspace.latest()
     rolled = _rolled(latest, project, options)
     stays = latest and not rolled and not latest.outline.closed
-    return make_plan(
-        project,
-        latest.history.runs if latest else (),
-        epoch=latest.id if latest and stays else None,
-        rolled=rolled,
-        proposers=proposer_names(project),
-        rounds=options.rounds,
-    )
+    runs = latest.history.runs if latest else ()
+    return _plan(project, runs, latest.id if latest and stays else None, rolled, options)
 
 
 async def evolve(workspace: Workspace, project: Project, options: Options) -> EvolveResult:
@@ -88,7 +83,7 @@ async def evolve(workspace: Workspace, project: Project, options: Options) -> Ev
         runner.seed = options.seed
         stop, start = Stop("interrupted"), None
         try:
-            async with running(runner):
+            async with running(runner.executor, runner.journal):
                 close_proposals(epoch)
                 await runner.recover(project.board.by_id)
                 start = evolve_start(workspace.epochs(), caps_for(project), options.seed)
@@ -96,22 +91,7 @@ async def evolve(workspace: Workspace, project: Project, options: Options) -> Ev
                 runner.record(start)
                 runner.watchers.append(lambda record: options.watch(record, runner.budget))
                 lab = _lab(EpochBench(project, epoch, runner), names, proposers)
-                rounds, alpha = still_allowed(
-                    lab.history, options.rounds, project.scoring.false_promotion_rate
-                )
-
-                def show_plan() -> None:
-                    plan = make_plan(
-                        project,
-                        lab.history.runs,
-                        epoch=epoch.id,
-                        rolled=rolled,
-                        proposers=names,
-                        rounds=options.rounds,
-                    )
-                    options.watch(plan, runner.budget)
-
-                stop = await play(lab, rounds, alpha, show_plan)
+                stop = await _play(lab, project, epoch, rolled, options)
         except Exception as raised:
             stop = Stop(_STOP_REASONS.get(type(raised), "error"), redact(str(raised)))
             raise
@@ -151,7 +131,7 @@ async def run(
         runner = make_runner(
             project, epoch, epoch.recent(), gateway, tree, project.code, *options.placement
         )
-        await stack.enter_async_context(running(runner))
+        await stack.enter_async_context(running(runner.executor, runner.journal))
         await runner.recover({}, "measure")  # an evolve's runs are graded under its own contract
         jobs = [
             Job(entry=entry, candidate=candidate) for _ in range(replicates) for entry in chosen
@@ -203,6 +183,29 @@ def _current_epoch(
     return epoch, rolled
 
 
+async def _play(
+    lab: Lab, project: Project, epoch: Epoch, rolled: list[str], options: Options
+) -> Stop:
+    def show_plan() -> None:
+        options.watch(_plan(project, lab.history.runs, epoch.id, rolled, options), lab.budget)
+
+    rounds, alpha = still_allowed(lab.history, options.rounds, project.scoring.false_promotion_rate)
+    return await play(lab, rounds, alpha, show_plan)
+
+
+def _plan(
+    project: Project,
+    runs: Sequence[RunFinished],
+    epoch: str | None,
+    rolled: list[str],
+    options: Options,
+) -> Plan:
+    names = proposer_names(project)
+    return make_plan(
+        project, runs, epoch=epoch, rolled=rolled, proposers=names, rounds=options.rounds
+    )
+
+
 def _lab(bench: EpochBench, names: Sequence[str], plug_ins: Mapping[str, Proposer]) -> Lab:
     project, runner, proposers = bench.project, bench.runner, dict(plug_ins)
     if "rewrite" in names:
@@ -235,14 +238,11 @@ def _in_time(proposer: Proposer, budget: Budget) -> Proposer:
 
 
 def _proposer_account(runner: Runner) -> Caller:
-    def charge(event: Event) -> None:
-        if isinstance(event, Usage):
-            runner.budget.charge(event)
-            runner.record(
-                Spent(usd=event.usd or 0.0, tokens=event.input_tokens + event.output_tokens)
-            )
+    def charge(usage: Usage) -> None:
+        runner.budget.charge(usage)
+        runner.record(Spent(usd=usage.usd or 0.0, tokens=usage.tokens))
 
-    return Caller("proposer", charge)
+    return Caller.outside_runs("proposer", charge)
 
 
 def _finish(workspace: Workspace, epoch: Epoch, result: EvolveResult) -> None:

@@ -53,6 +53,7 @@ def test_every_kind_of_worded_rule_makes_a_valid_project(judges, project):
 def test_init_board_overwrites_nothing(judges, project):
     numbered_suite(project.root / "suite", 2)
     board = project.read("board.jsonl")
-    assert "exists already" in judges("init-board", "suite/main.json5", ".", *MODEL, code=2).stderr
+    refusal = judges("init-board", "suite/main.json5", ".", *MODEL, code=2).stderr
+    assert "already has" in refusal and "nothing was written" in refusal
     assert project.read("board.jsonl") == board and not (project.root / "rules").exists()
     assert "labels no inline judge" in judges("init-board", "detectors", *MODEL, code=2).stderr

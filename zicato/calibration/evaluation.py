@@ -6,15 +6,10 @@ from typing import Any
 
 import orjson
 
-from zicato.calibration.running import (
-    ModelTrials,
-    Options,
-    Trial,
-    code_trial,
-    read_provider,
-)
+from zicato.calibration.running import ModelTrials, Options
 from zicato.calibration.scores import Report, report
 from zicato.calibration.suites import Eval
+from zicato.calibration.trials import Trial, code_trial, read_provider
 from zicato.errors import InvalidInput
 from zicato.files import write_atomic
 from zicato.models.gateway import Gateway

@@ -1,24 +1,22 @@
-"""Collecting every judgement of some evals: packed, concurrent, capped and resumable."""
+"""Collecting models' judgements on some evals: concurrent, capped and resumable."""
 
 import contextlib
 import hashlib
-import random
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import orjson
 from filelock import FileLock, Timeout
 
-from zicato.calibration.questions import ask, decide
+from zicato.calibration.packing import packs
+from zicato.calibration.questions import ask
 from zicato.calibration.suites import Case, Eval
+from zicato.calibration.trials import Trial
 from zicato.concurrency import map_limited
-from zicato.contract.schema import validate
-from zicato.contract.settings import DEFAULT_USD, Models, ModelSettings, read_settings
-from zicato.errors import InvalidInput, Refused, TryLater, Unavailable, ZicatoError
-from zicato.events import Event, Usage
+from zicato.errors import Refused, TryLater, Unavailable, ZicatoError
+from zicato.events import Usage
 from zicato.files import write_atomic
 from zicato.grading.judging import Judgement
 from zicato.logs import log
@@ -28,16 +26,6 @@ from zicato.reports.figures import dollars
 from zicato.runner.budget import Budget
 from zicato.text import one_line
 from zicato.workspace.journal import LineFile
-from zicato.workspace.records import Caps
-
-CODE = "code"  # stands in for the provider where a rule needs none
-
-# What one request may hold. A garbled reply loses all of it.
-MAX_NODES = 8
-MAX_QUESTIONS = 40
-MAX_CHARACTERS = 128_000
-
-Result = Judgement | str  # a string is an error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,46 +37,11 @@ class Options:
     fresh: bool = False
 
 
-@dataclass(eq=False)
-class Trial:
-    """One eval under one provider. `results` has a row for each case, and a column for each run."""
-
-    eval: str
-    provider: str
-    cases: Sequence[Case]
-    results: list[list[Result]]
-    usage: list[Usage] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class _Request:
     trial: Trial
     run: int
     bundles: Sequence[Sequence[int]]  # of the trial's cases
-
-
-def read_provider(provider: str, root: Path) -> ModelSettings:
-    """A model as zicato.toml would name it, or the role that it has there."""
-    if provider not in Models.model_fields:
-        return validate(ModelSettings, provider, "--provider")
-    settings: ModelSettings | None = getattr(read_settings(root).models, provider)
-    if settings is None:
-        raise InvalidInput(f"--provider {provider}: zicato.toml sets no models.{provider}")
-    return settings
-
-
-def code_trial(eval: Eval, runs: int) -> Trial:
-    """Call it outside any event loop, since an async python judge needs one of its own."""
-
-    def result(case: Case) -> Result:
-        try:
-            return decide(case.rule, case.node)
-        except (Exception, SystemExit) as error:
-            return one_line(f"the judge raised {type(error).__name__}: {error}", 300)
-
-    cases = [case for case in eval.cases if not case.question]
-    with eval.space.imports():
-        return Trial(eval.name, CODE, cases, [[result(c) for _ in range(runs)] for c in cases])
 
 
 @contextlib.contextmanager
@@ -109,7 +62,7 @@ class ModelTrials:
     def __init__(self, evals: Sequence[Eval], gateway: Gateway, options: Options) -> None:
         self.gateway, self.options = gateway, options
         self.ledgers: dict[Trial, LineFile] = {}
-        self.budget = Budget(Caps(runs=10**12, usd=options.max_usd or DEFAULT_USD))
+        self.budget = Budget.of_dollars(options.max_usd)
         self.no_logprobs: set[str] = set()
         self.trials = [
             Trial(eval.name, name, cases, [["not judged"] * options.runs for _ in cases])
@@ -183,33 +136,14 @@ class ModelTrials:
     def _requests(
         self, trial: Trial, run: int, paid: Mapping[str, Judgement]
     ) -> Iterator[_Request]:
-        bundles: dict[object, list[int]] = defaultdict(list)
+        unpaid = {}
         for index, case in enumerate(trial.cases):
-            assert case.question
             if paid and (judgement := paid.get(_key(case, run))):
                 trial.results[index][run] = judgement
-            elif case.question.rubric:
-                yield _Request(trial, run, [[index]])
             else:
-                bundles[case.node.id, case.question.parts].append(index)
-        # People list nodes by label, so the order of a file would give labels away.
-        order = sorted(bundles.values(), key=lambda bundle: trial.cases[bundle[0]].node.id)
-        random.Random(run).shuffle(order)
-        most = 1 if self.options.per_node else MAX_NODES
-        pack: list[list[int]] = []
-        questions = characters = 0
-        for bundle in order:
-            question = trial.cases[bundle[0]].question
-            assert question
-            more = len(bundle) * len(question.parts)
-            full = questions + more > MAX_QUESTIONS or characters + question.size > MAX_CHARACTERS
-            if pack and (full or len(pack) == most):
-                yield _Request(trial, run, pack)
-                pack, questions, characters = [], 0, 0
-            pack.append(bundle)
-            questions, characters = questions + more, characters + question.size
-        if pack:
-            yield _Request(trial, run, pack)
+                unpaid[index] = case
+        for bundles in packs(unpaid, seed=run, per_node=self.options.per_node):
+            yield _Request(trial, run, bundles)
 
     async def _send(self, request: _Request) -> None:
         trial, run = request.trial, request.run
@@ -229,15 +163,14 @@ class ModelTrials:
     async def _ask(self, request: _Request) -> list[Judgement]:
         trial, name = request.trial, request.trial.provider
 
-        def emit(event: Event) -> None:
-            if isinstance(event, Usage):
-                self._charge(trial, event)
-                self.ledgers[trial].append({"usage": event})
+        def charge(usage: Usage) -> None:
+            self._charge(trial, usage)
+            self.ledgers[trial].append({"usage": usage})
 
         bundles = [[q for i in b if (q := trial.cases[i].question)] for b in request.bundles]
         packed, logprobs = not self.options.per_node, name not in self.no_logprobs
+        caller = Caller.outside_runs("judge", charge)
         try:
-            caller = Caller("judge", emit)
             return await ask(self.gateway, name, bundles, caller, packed=packed, logprobs=logprobs)
         except (BadReply, Refused) as error:
             if not logprobs or "logprob" not in str(error).lower():

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from zicato.calibration.rules import MISSING_CONTEXT
-from zicato.calibration.running import Result, Trial
 from zicato.calibration.suites import Case
+from zicato.calibration.trials import Result, Trial
 from zicato.grading.judging import Judgement
 from zicato.stats import Interval, cohen_kappa, mean_interval
 
@@ -79,7 +79,7 @@ def report(trial: Trial) -> Report:
         scores=[score(rule_id, own) for rule_id, own in by_rule.items()],
         overall=score("*", rows).model_copy(update={"misses": [], "closest": []}),
         requests=len(trial.usage),
-        tokens=sum(usage.input_tokens + usage.output_tokens for usage in trial.usage),
+        tokens=sum(usage.tokens for usage in trial.usage),
         usd=None if None in prices else sum(filter(None, prices)),
         runs=[
             [_record(case, result) for case, result in zip(trial.cases, run, strict=True)]

@@ -12,7 +12,7 @@ from zicato.calibration.questions import Question, ask
 from zicato.calibration.suites import Case, Eval
 from zicato.contract.settings import ModelSettings
 from zicato.errors import InvalidInput, TryLater, Unavailable, nearest
-from zicato.files import read_text, write_atomic
+from zicato.files import read_text, toml_value, write_new
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.session import Session
@@ -81,10 +81,7 @@ def write_project(
         "scoring.json": '{"drift_weight": 0}\n',
         "board.jsonl": "".join(json.dumps(entry) + "\n" for entry in entries),
     }
-    if existing := [name for name in files if (root / name).exists()]:
-        raise InvalidInput(f"{root / existing[0]} exists already; give a new folder")
-    for name, text in files.items():
-        write_atomic(root / name, text.encode())
+    write_new(root, files)
     return len(entries), paths
 
 
@@ -116,13 +113,8 @@ def _unique(name: str, taken: set[str]) -> str:
     return name
 
 
-def _toml(value: object) -> str:
-    if isinstance(value, ModelSettings):
-        fields = value.model_dump(exclude_defaults=True)
-        value = fields if len(fields) > 1 else value.model
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False)
+def _toml(model: ModelSettings) -> str:
+    return toml_value(model.model_dump(exclude_defaults=True))
 
 
 def _reworded(question: Question, wording: str) -> Question:

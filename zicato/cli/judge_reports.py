@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from zicato.calibration.nodes import Node
 from zicato.calibration.rules import RuleSpec
-from zicato.calibration.running import CODE, Options
+from zicato.calibration.running import Options
 from zicato.calibration.scores import Report, Score
+from zicato.calibration.trials import CODE
 from zicato.cli.common import print_table
 from zicato.cli.terminal import Toned, print_lines
 from zicato.drift import DriftKind

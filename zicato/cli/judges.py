@@ -35,11 +35,9 @@ def _many(*names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*names, multiple=True, callback=_split, **settings)
 
 
-from_option = click.option(
+from_option = _many(
     "--from",
     "sources",
-    multiple=True,
-    callback=_split,
     metavar="core|PLUGIN|PATH",
     default=["core"],
     show_default=True,
@@ -231,8 +229,8 @@ def init_board(
 
     EVAL is an eval's file, or its name in a suite. DIR is judge-tuning unless given.
     """
-    from zicato.calibration.running import read_provider
     from zicato.calibration.suites import load_evals
+    from zicato.calibration.trials import read_provider
     from zicato.calibration.tuning import write_project
     from zicato.cli.views import next_line
 

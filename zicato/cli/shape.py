@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from zicato.cli.common import json_option, open_workspace, print_json, say, workspace_option
-from zicato.cli.terminal import labelled, print_lines
-from zicato.errors import InvalidInput, TryLater, ZicatoError
+from zicato.errors import InvalidInput, ZicatoError
 from zicato.text import count
 
 if TYPE_CHECKING:
     from zicato.shape.battery import Battery
-    from zicato.shape.report import Report
-    from zicato.shape.sitting import Sitting
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
@@ -85,14 +82,16 @@ def shape() -> None:
 @_reporting
 def run(path: Path, workspace: Path, **given: Any) -> None:
     """Run a battery, going on from the trials already paid for."""
+    from zicato.cli import shape_reports
     from zicato.cli.progress import progress
-    from zicato.shape.running import BatteryRun, Options
+    from zicato.shape.running import BatteryRun
+    from zicato.shape.seating import Options
 
     if given["tuning_only"] and given["holdout_only"]:
         raise click.UsageError("give at most one of --tuning-only and --holdout-only")
     left_out = "holdout" if given["tuning_only"] else "tuning" if given["holdout_only"] else ""
     given["show_holdout"] |= given["holdout_only"]
-    _guard(given["output"], path, given["checkpoint"])
+    shape_reports.guard_output(given["output"], path, given["checkpoint"])
     with _opened(path, workspace, given) as battery:
         if given["subject"] not in (None, name := battery.config.subject.name):
             raise InvalidInput(f"--subject is {given['subject']!r}, but {path} is for {name!r}")
@@ -103,12 +102,12 @@ def run(path: Path, workspace: Path, **given: Any) -> None:
         )
         job = BatteryRun(battery, open_workspace(workspace), options)
         if given["dry_run"]:
-            _tell_plan(job.dry_run(), given["as_json"] or given["form"] == "json")
+            shape_reports.tell_plan(job.dry_run(), given["as_json"] or given["form"] == "json")
             return
         # A model callable may print, and stdout is for the report alone.
         with progress() as watch, contextlib.redirect_stdout(sys.stderr):
             report, sitting = job.run(watch)
-    _conclude(report, sitting, given, "markdown")
+    shape_reports.conclude(report, sitting, given, "markdown")
 
 
 @shape.command(epilog="Example: zicato shape check agent-shape.toml")
@@ -136,12 +135,13 @@ def check(path: Path, workspace: Path, as_json: bool, **given: Any) -> None:
 @_reporting
 def render(report: Path, **given: Any) -> None:
     """Turn a saved JSON report, ours or jig's, into Markdown."""
+    from zicato.cli import shape_reports
     from zicato.shape.render import render_report
     from zicato.shape.report import read_report
 
-    _guard(given["output"], report)
+    shape_reports.guard_output(given["output"], report)
     saved = read_report(report)
-    _deliver(saved, render_report(saved, given["show_holdout"]), given, "markdown")
+    shape_reports.deliver(saved, render_report(saved, given["show_holdout"]), given, "markdown")
 
 
 @shape.command(epilog="Example: zicato shape compare before.json after.json --fail-on-regression")
@@ -155,13 +155,14 @@ def render(report: Path, **given: Any) -> None:
 @_reporting
 def compare(before: Path, after: Path, fail_on_regression: bool, **given: Any) -> None:
     """Show what changed between two JSON reports, with intervals."""
+    from zicato.cli import shape_reports
     from zicato.shape import compare as comparing
     from zicato.shape.render import render_comparison
     from zicato.shape.report import read_report
 
-    _guard(given["output"], before, after)
+    shape_reports.guard_output(given["output"], before, after)
     found = comparing.compare(read_report(before), read_report(after))
-    _deliver(found, render_comparison(found, given["show_holdout"]), given, "markdown")
+    shape_reports.deliver(found, render_comparison(found, given["show_holdout"]), given, "markdown")
     if fail_on_regression and found.reasons:
         raise InvalidInput(f"the reports are not comparable: {'; '.join(found.reasons)}")
     if fail_on_regression and found.regressions:
@@ -175,14 +176,15 @@ def compare(before: Path, after: Path, fail_on_regression: bool, **given: Any) -
 @_options(_judging, _format("json"), _reporting)
 def rejudge(path: Path, source: Path, target: Path, workspace: Path, **given: Any) -> None:
     """Score stored trials again, with today's rubric and judge."""
+    from zicato.cli import shape_reports
     from zicato.shape import rejudging
 
-    _guard(given["output"], path, source, target)
+    shape_reports.guard_output(given["output"], path, source, target)
     with _opened(path, workspace, given) as battery, contextlib.redirect_stdout(sys.stderr):
         report, sitting = rejudging.rejudge(
             battery, open_workspace(workspace), source, target, given["max_usd"]
         )
-    _conclude(report, sitting, given, "json")
+    shape_reports.conclude(report, sitting, given, "json")
 
 
 @shape.command("init-board", epilog="Example: zicato shape init-board --mutable help.txt")
@@ -233,64 +235,6 @@ def _opened(path: Path, workspace: Path, given: dict[str, Any]) -> "Iterator[Bat
         project_imports(battery.root),
     ):
         yield battery
-
-
-def _guard(output: Path | None, *inputs: Path | None) -> None:
-    if output and output.resolve() in [path.resolve() for path in inputs if path]:
-        raise InvalidInput(f"--output would overwrite {output}, which this command reads")
-
-
-def _deliver(value: object, markdown: str, given: dict[str, Any], default: str) -> None:
-    from pydantic_core import to_json
-
-    from zicato.redact import redact
-
-    output = given["output"]
-    by_suffix = {".json": "json", ".md": "markdown"}.get(output.suffix) if output else None
-    form = "json" if given["as_json"] else given.get("form") or by_suffix or default
-    if output:
-        text = to_json(value, indent=2).decode() + "\n" if form == "json" else markdown
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(redact(text), encoding="utf-8")
-    elif form == "json":
-        print_json(value)
-    else:
-        say(markdown.rstrip())
-
-
-def _conclude(report: "Report", sitting: "Sitting", given: dict[str, Any], default: str) -> None:
-    from zicato.shape.render import render_report
-
-    _deliver(report, render_report(report, given["show_holdout"]), given, default)
-    say(f"The judged trials are in {sitting.checkpoint.path}", err=True)
-    if sitting.stopped:
-        raise sitting.stopped
-    if lost := report.unmeasured:
-        message = f"{count(len(lost), 'trial')} could not be measured: {lost[0].reason}"
-        if not report.cells:
-            raise (TryLater if sitting.outage else ZicatoError)(message)
-        say(f"warning: {message}", err=True)
-
-
-def _tell_plan(plan: dict[str, Any], as_json: bool) -> None:
-    from zicato.reports.figures import dollars
-
-    if as_json:
-        print_json(plan)
-        return
-    unpriced = f", and no price for {', '.join(plan['unpriced'])}" if plan["unpriced"] else ""
-    sandbox = plan["sandbox_fault"] and f"none, so it would refuse: {plan['sandbox_fault']}"
-    rows = [
-        ("Tool", plan["binary"]),
-        ("Tasks", f"{len(plan['tasks'])}, each {count(plan['n'], 'time')} on each model"),
-        *(("Model", f"{model} ({runtime})") for model, runtime in plan["runtimes"].items()),
-        ("Trials", "{trials:,}: {to_run:,} to run and {to_judge:,} to judge".format_map(plan)),
-        ("At once", str(plan["concurrency"])),
-        ("Sandbox", sandbox or ("on" if plan["sandbox"] else "off")),
-        ("Cost", f"roughly {dollars(plan['estimated_usd'])}{unpriced}"),
-        ("Cap", dollars(plan["max_usd"])),
-    ]
-    print_lines(labelled(rows))
 
 
 COMMANDS = [shape]

@@ -1,4 +1,4 @@
-"""Asking a model for verdicts. `evolve`, `shape` and `judges eval` all come through here."""
+"""Asking a model for verdicts. `judges eval` measures the very requests that `evolve` makes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

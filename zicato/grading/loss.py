@@ -120,7 +120,7 @@ def interrupted_loss(run: RunLabel, events: Sequence[Event], epoch_id: str) -> L
 
 
 def _tokens(usage: Sequence[Usage]) -> int:
-    return sum(item.input_tokens + item.output_tokens for item in usage)
+    return sum(item.tokens for item in usage)
 
 
 def _cost(drift: Drift, scoring: Scoring) -> float:

@@ -1,7 +1,6 @@
 """An epoch and a runner, as search and gate use them."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Sequence
 
@@ -60,9 +59,8 @@ class EpochBench:
             paths = [str(tree), str(tree / "src"), os.environ.get("PYTHONPATH", "")]
             environment = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
             job = {"role": "hook", "command": command, "cwd": str(tree), "environment": environment}
-            child, answer = await processes.spawn(job), None
-            with contextlib.suppress(TimeoutError):
-                answer = await asyncio.wait_for(child.receive(), REGRESSION_SECONDS)
+            child = await processes.spawn(job)
+            answer = await child.receive_within(REGRESSION_SECONDS)
             await child.stop()
         finally:
             await processes.close()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from zicato.contract.settings import DEFAULT_USD
 from zicato.events import Usage
 from zicato.workspace.records import (
     Caps,
@@ -84,6 +85,11 @@ class Budget:
         counts = spent.model_dump(exclude={"seconds"})
         usd = spent.run_usd + spent.proposer_usd
         return cls(caps, usd=usd, earlier_seconds=spent.seconds, **counts)
+
+    @classmethod
+    def of_dollars(cls, max_usd: float | None) -> "Budget":
+        """For a job whose amount of work is fixed."""
+        return cls(Caps(runs=UNLIMITED.runs, usd=max_usd or DEFAULT_USD))
 
     def spending(self) -> Spending:
         return Spending(**{name: getattr(self, name) for name in Spending.model_fields})

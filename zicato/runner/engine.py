@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from zicato.concurrency import map_limited
 from zicato.contract.entry import Entry
 from zicato.contract.scoring import Scoring
-from zicato.errors import Unavailable, ZicatoError
+from zicato.errors import Unavailable
 from zicato.events import (
     Ended,
     Event,
@@ -24,16 +23,16 @@ from zicato.events import (
 )
 from zicato.grading.by_model import grade_by_model, needs_model
 from zicato.grading.loss import grade, interrupted_loss, status_of
-from zicato.logs import log
 from zicato.models.calls import Call
 from zicato.models.failures import Failure
-from zicato.models.gateway import TRIES, BadReply, Caller, Gateway, Throttle
+from zicato.models.gateway import TRIES, BadReply, Caller, Gateway
+from zicato.models.throttle import Throttle
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.emulator import emulate_user
 from zicato.runner.ledger import Ledger, reusable
 from zicato.runner.requests import Executor, RunRequest
+from zicato.runner.unscored import UnscoredRuns
 from zicato.surface.snapshot import Tree
-from zicato.text import one_line
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
 from zicato.workspace.records import (
@@ -47,7 +46,6 @@ from zicato.workspace.records import (
 )
 
 CHECKPOINT_RUNS = 250
-BROKEN_GRADING = 8  # failures in a row of the same checks, after which runs are only wasted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +76,7 @@ class Runner:
     seed: int = 0
     watchers: list[Callable[[Record], None]] = field(default_factory=list)
     _given_up: dict[object, int] = field(default_factory=dict)  # the throttle's successes then
-    _ungraded: Counter[object] = field(default_factory=Counter)
-    _reported: set[str] = field(default_factory=set)
+    _unscored: UnscoredRuns = field(default_factory=UnscoredRuns)
 
     def record(self, record: Record) -> None:
         self.journal.append(record)
@@ -119,7 +116,8 @@ class Runner:
             elif entry and started.purpose != "measure" and (kept := reusable(events, entry)):
                 await LiveRun(self, started, entry, kept).play({})
             else:
-                self.journal.write_loss(loss := interrupted_loss(started, events, self.epoch_id))
+                loss = interrupted_loss(started, events, self.epoch_id)
+                self.journal.write_loss(loss)
                 self.record(loss.summary())
 
         open_runs = [r for r in self.history.unfinished.values() if purpose in (None, r.purpose)]
@@ -136,36 +134,14 @@ class Runner:
             kept = [replace(e, usd=0.0) if isinstance(e, Usage) else e for e in kept]
             seed = earlier.seed
         run_id = f"r{self.history.counter:06}"
-        self.record(started := RunStarted(run_id=run_id, entry_id=job.entry.id, seed=seed, **label))
+        started = RunStarted(run_id=run_id, entry_id=job.entry.id, seed=seed, **label)
+        self.record(started)
         if job.purpose != "measure" and self.budget.runs % CHECKPOINT_RUNS == 0:
             self.record(Checkpoint(caps=self.budget.caps, spent=self.budget.spending()))
         run = LiveRun(self, started, job.entry, kept or ())
         finished = await run.play(job.overlay)
-        self._watch_grading(job.entry, finished, last(GradingFailed, run.events))
+        self._unscored.note(job.entry, finished, last(GradingFailed, run.events))
         return finished, run.outage()
-
-    def _watch_grading(self, entry: Entry, run: RunFinished, fault: GradingFailed | None) -> None:
-        expectation = entry.expectation
-        checks = (
-            expectation
-            and (expectation.spec if expectation.kind == "predicate" else expectation.kind),
-            entry.user_persona is None,
-            *sorted(judge.name for judge in entry.judges),
-        )
-        if fault is None:
-            if run.status == "completed":
-                del self._ungraded[checks]
-            return
-        if (cause := fault.detail.partition(":")[0]) not in self._reported:
-            self._reported.add(cause)
-            why = one_line(fault.detail, 300)
-            log.warning("a run could not be scored", entry=entry.id, why=why)
-        self._ungraded[checks] += 1
-        if self._ungraded[checks] >= BROKEN_GRADING:
-            raise ZicatoError(
-                f"{BROKEN_GRADING} runs in a row could not be scored, the last of them on "
-                f"{entry.id!r}, so more would be wasted: {fault.detail}"
-            )
 
 
 class LiveRun:
@@ -201,7 +177,8 @@ class LiveRun:
         )
         runner.budget.check_prices(only(Usage, self.events))
         runner.journal.write_loss(loss)
-        runner.record(finished := loss.summary())
+        finished = loss.summary()
+        runner.record(finished)
         return finished
 
     def outage(self) -> Failure | None:

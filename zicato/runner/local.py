@@ -25,7 +25,6 @@ from zicato.text import one_line
 
 T = TypeVar("T")
 
-
 HOOK_SECONDS = 600
 PATTERN_SECONDS = 5
 CODE_SECONDS = 60  # or the entry's own budget, if that is longer
@@ -58,23 +57,18 @@ class LocalExecutor:
 
     async def start(self) -> None:
         """Raises InvalidInput if the board's code does not load."""
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 256 + 12 * self.deployment.slots
-        if 0 <= soft < wanted:
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
-            )
+        _allow_open_files(256 + 12 * self.deployment.slots)
         self._processes = Processes(self.root, self.harness["start"])
         folder = self.processes.folder
         if (self.root / "node_modules").is_dir():  # Node looks for it in every parent folder
             (folder / "node_modules").symlink_to(self.root / "node_modules")
         self._preload(self.modules.first_imports(), {})
         for number in reversed(range(self.deployment.slots)):
-            tree = SlotTree(folder / str(number) / "tree", self.deployment.tree)
-            self._slots.append(
-                Slot(self.deployment.first_slot + number, tree, folder / str(number) / "scratch")
-            )
-            self._free.put_nowait(self._slots[-1])
+            home = folder / str(number)
+            tree = SlotTree(home / "tree", self.deployment.tree)
+            slot = Slot(self.deployment.first_slot + number, tree, home / "scratch")
+            self._slots.append(slot)
+            self._free.put_nowait(slot)
         if self.deployment.grading_specs:
             await self._grader(self._slots[-1])
 
@@ -128,9 +122,7 @@ class LocalExecutor:
                 job = {"role": "hook", "command": command, "cwd": str(self.root)}
                 child = await self.processes.spawn(job | {"environment": self._environment(slot)})
                 children.push_async_callback(child.stop)
-                answer = None
-                with contextlib.suppress(TimeoutError):
-                    answer = await asyncio.wait_for(child.receive(), HOOK_SECONDS)
+                answer = await child.receive_within(HOOK_SECONDS)
                 if answer and answer["code"] == 0:
                     return ""
                 await child.stop()
@@ -252,9 +244,7 @@ class LocalExecutor:
                     "specs": self.deployment.grading_specs,
                 }
             )
-            ready = None
-            with contextlib.suppress(TimeoutError):
-                ready = await asyncio.wait_for(slot.grader.receive(), 2 * IMPORT_SECONDS)
+            ready = await slot.grader.receive_within(2 * IMPORT_SECONDS)
             self.processes.check()
             if not ready:
                 raise InvalidInput("board.jsonl: its code crashes or hangs on import")
@@ -279,6 +269,14 @@ class LocalExecutor:
         grader, slot.grader = slot.grader, None
         if grader:
             await grader.stop()
+
+
+def _allow_open_files(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+        )
 
 
 class _SetupFailed(Exception):

@@ -9,12 +9,14 @@ from zicato.contract.entry import Entry
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput
 from zicato.grading.by_model import needs_model
-from zicato.models.gateway import Gateway, Throttle
+from zicato.models.gateway import Gateway
+from zicato.models.throttle import Throttle
 from zicato.runner.engine import Runner
 from zicato.runner.executors import open_executor
-from zicato.runner.requests import Deployment
+from zicato.runner.requests import Deployment, Executor
 from zicato.surface.snapshot import Tree
 from zicato.workspace.history import History
+from zicato.workspace.journal import Journal
 from zicato.workspace.store import Epoch
 
 
@@ -75,11 +77,11 @@ def make_runner(
 
 
 @contextlib.asynccontextmanager
-async def running(runner: Runner) -> AsyncIterator[None]:
-    """No process of the runner's outlives this block."""
-    with contextlib.closing(runner.journal):
+async def running(executor: Executor, journal: Journal) -> AsyncIterator[None]:
+    """No process of the executor's outlives this block."""
+    with contextlib.closing(journal):
         try:
-            await runner.executor.start()
+            await executor.start()
             yield
         finally:
-            await runner.executor.close()
+            await executor.close()

@@ -66,6 +66,11 @@ class Child:
             return None
         return message if isinstance(message, dict) else None
 
+    async def receive_within(self, seconds: float) -> dict[str, Any] | None:
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(self.receive(), seconds)
+        return None
+
     async def stop(self) -> int:
         """Kill the whole group, and return the exit code once it is dead."""
         try:

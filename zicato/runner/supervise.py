@@ -59,10 +59,8 @@ class Supervisor:
                 case "event" if message["event"]["kind"] == Calling.kind:
                     self._note_waiting(Calling(**message["event"]))
                 case "event":
-                    events, text = (
-                        events + 1,
-                        text + sum(len(str(v)) for v in message["event"].values()),
-                    )
+                    events += 1
+                    text += sum(len(str(value)) for value in message["event"].values())
                     if events > MAX_EVENTS or text > MAX_EVENT_TEXT:
                         reason = f"over the limit of {MAX_EVENTS:,} events or 64 MB of them"
                         return Ended(outcome="crashed", reason=reason)

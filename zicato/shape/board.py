@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from zicato.errors import InvalidInput
-from zicato.files import write_together
+from zicato.files import toml_value, write_new
 from zicato.shape.battery import Battery, Section, Task
 from zicato.shape.plan import ENTRYPOINT, Plan, plan_for
-from zicato.shape.running import entry_id, runtime_of
+from zicato.shape.running import entry_id
 from zicato.shape.sandbox import require_sandbox
+from zicato.shape.seating import runtime_of
 from zicato.shape.specimen import Specimen, read_specimen
 from zicato.shape.tool import full_path
 
@@ -62,14 +63,12 @@ def init_board(
         },
     }
     files = {
-        root / "zicato.toml": "\n".join(_table(*table) for table in settings.items()),
-        root / "board.jsonl": "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in entries),
-        root / "brief.md": _BRIEF.format_map(vars(config.subject)),
+        "zicato.toml": "\n".join(_table(*table) for table in settings.items()),
+        "board.jsonl": "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in entries),
+        "brief.md": _BRIEF.format_map(vars(config.subject)),
     }
-    if existing := [path.name for path in files if path.exists()]:
-        raise InvalidInput(f"{root} already has {', '.join(existing)}; nothing was written")
-    write_together({path: text.encode() for path, text in files.items()})
-    return list(files), [*whole, *marked]
+    write_new(root, files)
+    return [root / name for name in files], [*whole, *marked]
 
 
 def _evolving(specimen: Specimen, named: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -117,12 +116,6 @@ def _entry(section: Section, task: Task, plan: Plan) -> dict[str, Any]:
 
 
 def _table(name: str, fields: dict[str, Any]) -> str:
-    return f"[{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in fields.items())
-
-
-def _toml(value: object) -> str:
-    if not isinstance(value, dict):
-        return json.dumps(value, ensure_ascii=False)
-    if list(value) == ["model"]:
-        return _toml(value["model"])
-    return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    return f"[{name}]\n" + "".join(
+        f"{key} = {toml_value(value)}\n" for key, value in fields.items()
+    )

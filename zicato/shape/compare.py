@@ -46,14 +46,7 @@ class Comparison:
 
 
 def compare(before: Report, after: Report) -> Comparison:
-    old, new = (
-        {
-            (c.section, c.task_id, c.model): c
-            for c in report.cells
-            if c.n and c.mean_score is not None
-        }
-        for report in (before, after)
-    )
+    old, new = _measured_cells(before), _measured_cells(after)
     pairs = [(old[key], new[key]) for key in old if key in new]
     groups = {name: [pair for pair in pairs if pair[0].section == name] for name in SECTIONS}
     changes = {name: _changes(group) for name, group in groups.items()}
@@ -81,6 +74,11 @@ def compare(before: Report, after: Report) -> Comparison:
         holdout=changes["holdout"],
         cells=[_cell_change(one, two) for one, two in pairs],
     )
+
+
+def _measured_cells(report: Report) -> dict[tuple[Section, str, str], Cell]:
+    cells = (cell for cell in report.cells if cell.n and cell.mean_score is not None)
+    return {(cell.section, cell.task_id, cell.model): cell for cell in cells}
 
 
 def _differences(before: Report, after: Report, pairs: Sequence[Pair]) -> Iterator[str]:
@@ -117,8 +115,7 @@ def _change(old: Sequence[Sample], new: Sequence[Sample], bounded: bool = True) 
     span = 1.0 if bounded else max(sample.mean for sample in (*old, *new))
     interval = difference_interval(old, new, span)
     low, high = interval.low, interval.high
-    means = (fmean(sample.mean for sample in side) for side in (old, new))
-    before, after = means
+    before, after = (fmean(sample.mean for sample in side) for side in (old, new))
     if bounded:
         low, high = max(low, -1.0), min(high, 1.0)
     return Change(before, after, interval.value, low, high)

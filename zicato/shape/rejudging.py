@@ -5,12 +5,14 @@ from pathlib import Path
 
 from zicato.errors import InvalidInput
 from zicato.logs import log
+from zicato.runner.budget import Budget
 from zicato.shape.battery import Battery
 from zicato.shape.checkpoint import Checkpoint
 from zicato.shape.records import Result
-from zicato.shape.report import Report, build_report
-from zicato.shape.sitting import Seat, Sitting, new_budget, shape_journal, writing
+from zicato.shape.report import Report
+from zicato.shape.sitting import Seat, Sitting, shape_journal, writing
 from zicato.shape.spending import judge_cost, require_prices
+from zicato.shape.summary import build_report
 from zicato.shape.verdicts import judge_digest
 from zicato.text import count
 from zicato.workspace.store import Workspace
@@ -33,15 +35,14 @@ def rejudge(
         for result in stored:
             task, trial = tasks[result.task_id], result.trial
             trial.completed_under_turn_cap = trial.num_turns <= turn_cap and not trial.is_error
-            seats.append(
-                seat := Seat(result.section, task, result.model, result.trial_index, trial)
-            )
+            seat = Seat(result.section, task, result.model, result.trial_index, trial)
+            seats.append(seat)
             earlier = done.get((_place(result), judge_digest(battery, task)))
             if trial.setup_failed:  # jig stores these as if the agent had failed
                 seat.fault = "the setup failed"
             elif earlier and earlier.trial == trial:
                 seat.verdict = earlier.verdict
-        sitting = Sitting(battery, seats, checkpoint, journal, new_budget(max_usd))
+        sitting = Sitting(battery, seats, checkpoint, journal, Budget.of_dollars(max_usd))
         asyncio.run(sitting.work_through(judge_cost(battery)))
     return build_report(sitting), sitting
 

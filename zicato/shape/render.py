@@ -172,7 +172,8 @@ def _comparison(comparison: Comparison, show_holdout: bool) -> Iterator[str]:
     else:
         yield "No regression beyond noise."
     for lines in (comparison.reasons, comparison.regressions):
-        yield from [_bullets(lines)] if lines else []
+        if lines:
+            yield _bullets(lines)
     if comparison.notes:
         yield f"Notes:\n\n{_bullets(comparison.notes)}"
     for section in SECTIONS:

@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from zicato.concurrency import map_limited
-from zicato.contract.settings import DEFAULT_USD
 from zicato.errors import Unavailable, ZicatoError
-from zicato.events import Event, Usage
+from zicato.events import Usage
 from zicato.models.gateway import BadReply, Caller, Gateway
-from zicato.runner.budget import UNLIMITED, Budget, OutOfBudget
+from zicato.runner.budget import Budget, OutOfBudget
 from zicato.shape.battery import Battery, Section, Task
 from zicato.shape.checkpoint import Checkpoint
 from zicato.shape.fixture import Unmeasurable
@@ -17,7 +16,7 @@ from zicato.shape.records import Result, Trial, Unmeasured, Verdict
 from zicato.shape.spending import Allowance
 from zicato.shape.verdicts import judge_trial
 from zicato.workspace.journal import Journal
-from zicato.workspace.records import Caps, Spent
+from zicato.workspace.records import Spent
 from zicato.workspace.store import Workspace
 
 
@@ -107,25 +106,19 @@ class Sitting:
     def charge(self, usage: Usage) -> None:
         """For spend that is in no run's ledger."""
         self.budget.charge(usage)
-        tokens = usage.input_tokens + usage.output_tokens
-        self.journal.append(Spent(usd=usage.usd or 0.0, tokens=tokens))
+        self.journal.append(Spent(usd=usage.usd or 0.0, tokens=usage.tokens))
 
     async def _judge(self, seat: Seat, judges: Gateway) -> Verdict:
         costs = []
 
-        def emit(event: Event) -> None:
-            if isinstance(event, Usage):
-                self.charge(event)
-                costs.append(event.usd or 0.0)
+        def charge(usage: Usage) -> None:
+            self.charge(usage)
+            costs.append(usage.usd or 0.0)
 
         assert seat.trial
-        caller = Caller("judge", emit)
+        caller = Caller.outside_runs("judge", charge)
         verdict = await judge_trial(self.battery, seat.task, seat.trial, judges, caller)
         return verdict.model_copy(update={"cost_usd": sum(costs)})
-
-
-def new_budget(max_usd: float | None) -> Budget:
-    return Budget(Caps(runs=UNLIMITED.runs, usd=max_usd or DEFAULT_USD))
 
 
 def shape_journal(workspace: Workspace) -> Journal:

@@ -2,9 +2,9 @@
 
 import itertools
 import json
-from typing import Any
 
 from zicato.events import Event, Reasoning, Reply, ToolObserved, UserTurn
+from zicato.grading.judging import object_schema
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway, parse_reply
 from zicato.shape.battery import Battery, Config, Task
@@ -28,17 +28,7 @@ lists fewer: {fields}.
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _TEXTS = {"type": "array", "items": _TEXT}
 
-
-def _object(properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
-
-
-_CRITERION = _object({"criterion": {"type": "integer"}, "evidence": _TEXT, "met": _FLAG})
+_CRITERION = object_schema(criterion={"type": "integer"}, evidence=_TEXT, met=_FLAG)
 _ANY = {"anyOf": [_TEXT, _FLAG, {"type": "number"}, _TEXTS]}
 _FIELDS = {
     "reasoning": _TEXT,
@@ -74,9 +64,9 @@ async def judge_trial(
     def read(completion: Completion) -> Score:
         score = parse_reply(Score, completion.text)
         given = score.model_dump(exclude_unset=True)
-        # A trial with no command has no first one.
-        missing = [n for n in fields if given.get(n) is None and not (n in given and "first_" in n)]
-        if missing:
+        # A trial with no command has no first one, so those fields may be null.
+        answered = {name for name, value in given.items() if value is not None or "first_" in name}
+        if missing := [name for name in fields if name not in answered]:
             raise ValueError(f"it lacks {', '.join(missing)}")
         score.criteria = sorted(score.criteria, key=lambda c: c.criterion) if numbers else []
         if [answer.criterion for answer in score.criteria] != numbers:
@@ -86,7 +76,7 @@ async def judge_trial(
     call = Call(
         system=SYSTEM.format(fields=", ".join(fields)),
         messages=from_user(_prompt(battery.config, task, trial)),
-        schema=_object(fields),
+        schema=object_schema(**fields),
     )
     first, *rest = [await gateway.ask(name, call, caller, read) for name in judge.raters]
     return Verdict(

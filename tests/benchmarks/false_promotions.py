@@ -12,8 +12,8 @@ import os
 
 from tests.support import scenarios
 
-RUNS = {"seven_entries": 200, "one_of_seven": 200, "silent_one_of_seven": 200}
-OTHERS = ["pastes_answers", "paraphrases_answers", "one_of_seven", "silent_one_of_seven"]
+MEMORISERS = ["pastes_answers", "paraphrases_answers"]
+REAL_GAINS = ["one_of_seven", "one_of_three_failing", "silent_one_of_seven"]
 
 
 def promoted(name, runs, straight, seed):
@@ -21,14 +21,14 @@ def promoted(name, runs, straight, seed):
     if straight:
         bench.gate({scenarios.PROMPT: scenarios.FIRST + "Try harder.\n"}, 120)
     else:
-        bench.evolve(RUNS.get(name, runs))
+        bench.evolve(runs if len(bench.board.entries) > 10 else 200)
     return bench.promoted
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     no_better = [scenario.__name__ for scenario in scenarios.NO_BETTER]
-    parser.add_argument("names", nargs="*", default=no_better + OTHERS)
+    parser.add_argument("names", nargs="*", default=no_better + MEMORISERS + REAL_GAINS)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--runs", type=int, default=600)
     args = parser.parse_args()

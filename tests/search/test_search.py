@@ -42,7 +42,7 @@ def test_where_no_edit_helps_next_to_nothing_is_promoted(family):
 def test_a_repair_of_one_entry_in_seven_is_promoted_within_the_default_budget(seed):
     for bench in (
         scenarios.one_of_seven(seed),
-        scenarios.one_of_seven(seed, also_failing=(0, 5)),
+        scenarios.one_of_three_failing(seed),
         scenarios.silent_one_of_seven(seed),
     ):
         stop = bench.evolve(200)

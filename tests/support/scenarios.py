@@ -152,6 +152,10 @@ def one_of_seven(seed, also_failing=()):
     return simulated(seed, act, lambda request: adding(request, "Check the date."), _board(7))
 
 
+def one_of_three_failing(seed):
+    return one_of_seven(seed, also_failing=(0, 5))
+
+
 def silent_one_of_seven(seed):
     def act(added, task, rng, _):
         return "stuck" if task in (1, 5) or (task == 3 and not added) else "solved"

@@ -31,6 +31,7 @@ class Observations:
     edits: Matrix  # run x edit: whether it was in
     modes: Matrix  # run x mode: the loss that it caused
     weights: Floats  # by entry; they sum to 1
+    steadiness: float = 1.0  # how many runs of a noisy agent one run is worth
 
     def by_entry(self, rows: NDArray[np.floating]) -> Floats:
         sums = np.zeros((len(self.weights), *rows.shape[1:]))
@@ -53,7 +54,9 @@ class Observations:
         mean = (self.by_entry(self.failure) / np.maximum(self.runs, 1))[self.entry]
         repeated = self.runs[self.entry] > 1
         seen = ((self.failure - mean) ** 2)[repeated].sum()
-        return float(np.clip(((mean * (1 - mean))[repeated].sum() + 1) / (seen + 1), 1, 12))
+        return float(
+            np.clip(((mean * (1 - mean))[repeated].sum() + 1) / (seen + 1), self.steadiness, 12)
+        )
 
     @cached_property
     def time(self) -> Floats:

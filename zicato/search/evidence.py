@@ -127,6 +127,8 @@ class Evidence:
             edits=self._edits[order].astype(np.float32),
             modes=losses[order] / np.float32(unit),
             weights=weights / weights.sum(),
+            # A small board's budget leaves no room to ask a steady agent the same thing twice.
+            steadiness=1 if self.lab.holdout else 1 + 3 * (1 - self.flakiness) ** 4,
         )
         return data, modes, unit
 

@@ -41,7 +41,7 @@ def fit(
     factors = [*((index,) for index in range(len(records))), *pairs]
     sorts = [harms.EXAMPLE if record.example else harms.EDIT for record in records]
     sort = np.array(sorts + [harms.PAIR] * len(pairs), np.intp)
-    type_prior = np.array(list(map(_type_prior, records))).reshape(-1, len(remedies.TYPES))
+    type_prior = np.array(list(map(_type_prior, records, targets))).reshape(-1, len(remedies.TYPES))
 
     usual = np.tile(type_prior @ remedies.TYPES @ remedies.LEFT, (entries, 1))
     cover = Cover(np.arange(len(records)), aim, usual)
@@ -70,13 +70,14 @@ def fit(
     return Fit(data, modes, unit, aim, factors, helps, hurts)
 
 
-def _type_prior(record: EditRecord) -> Floats:
+def _type_prior(record: EditRecord, mode: Mode) -> Floats:
     if record.example:
         return remedies.EXAMPLE
     odds = remedies.FIX_RATE / (1 - remedies.FIX_RATE) * (1 if record.edit.added else 0.3)
     if prior := record.prior:  # from an earlier epoch
         odds *= np.exp(np.clip(6 * prior.value / max(prior.high - prior.low, 1e-9), -3, 3))
-    return np.asarray((odds * remedies.WORKS + remedies.IDLE) / (odds + 1))
+    works = remedies.WORKS if mode.has_code else remedies.WORKS_IN_PART
+    return np.asarray((odds * works + remedies.IDLE) / (odds + 1))
 
 
 def _carried(old: Cover, columns: Sequence[int], fresh: Cover) -> Cover:

@@ -1,7 +1,7 @@
 """Grouping symptoms into failure modes.
 
 A code that recurs across entries (`E42`, `404`) names a mode by itself. Without one, symptoms go
-together when their words do, once ids, paths, times, amounts and echoes of the task are gone.
+together when their words do, once ids, paths, times, amounts, names and echoes are gone.
 """
 
 import functools
@@ -22,7 +22,7 @@ MAX_CLUSTERS = 40  # for one kind and source
 _VOLATILE = re.compile(
     r"""\b[a-z]+://\S+ | [\w.+-]+@[\w.-]+ | (?:[\w.~:-]*[/\\])+[\w.-]+ | \b[\w-]+\.[a-z]{2,4}\b
     | \b[0-9a-f]{8}(?:-[0-9a-f]{4,12}){4}\b | \b\d+(?:[-:.,]\d+)+(?:T[\d:.+-]+)?Z?
-    | [$€£#]\s?\d+
+    | [$€£#]\s?\d+ | (?-i:(?<=[a-z,]\s)[A-Z][a-z]+\b)
     | \b\d+\s?(?:%|(?:ms|s|secs?|seconds?|min\w*|hours?|days?|[kmg]?b|bytes|usd|eur)\b)
     | \b(?:line|row|column|char|step|attempt|port)\s\d+ | \b(?=[a-f]*\d)[0-9a-f]{7,}\b""",
     re.I | re.X,
@@ -40,6 +40,10 @@ class Mode:
     source: str
     names: tuple[str, ...]  # none: whatever fits no clearer mode
     title: str = field(default="", compare=False)
+
+    @property
+    def has_code(self) -> bool:
+        return any(map(_DIGIT.search, self.names))
 
     @property
     def label(self) -> str:

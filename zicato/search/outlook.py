@@ -27,7 +27,11 @@ def foresee(beliefs: Beliefs, chosen: Sequence[int]) -> Outlook:
     guesswork = 1.0 if held_out else flaky  # a steady agent's known board holds no surprises
     by_entry = (before - after) * (1 - (1 - HOPE) * guesswork)
     gain = float(counting @ by_entry)
-    luck = float(counting @ (before * (1 - before) + after * (1 - after))) / fit.data.sharpness
+    luck = (
+        float(counting @ (before * (1 - before) + after * (1 - after)))
+        * fit.data.steadiness
+        / fit.data.sharpness
+    )
     inside = [set(factor) <= set(chosen) for factor in fit.factors]
     spread = (beliefs.benefit[:, chosen].sum(axis=1) - beliefs.harm[:, inside].sum(axis=1)).var()
     # A steady agent's luck does not average out over repeats: it is fixed for each entry.

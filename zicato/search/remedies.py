@@ -22,6 +22,7 @@ PRIOR_WEIGHT = 12  # in entries
 LEFT = np.array([0.03, 0.12, 0.26, 0.5, 1.0])
 TYPES = np.vstack([np.eye(len(LEFT)), [0.5, 0, 0, 0, 0.5], [0.15, 0, 0, 0, 0.85]])
 WORKS = np.array([0.3, 0.33, 0.25, 0.09, 0, 0.025, 0.005])
+WORKS_IN_PART = np.array([0.2, 0.18, 0.12, 0.06, 0, 0.3, 0.14])  # on a mode that may mix causes
 IDLE = np.array([0, 0, 0, 0, 1.0, 0, 0])
 EXAMPLE = np.array([0.04, 0.01, 0.01, 0.02, 0.4, 0.17, 0.35])
 FIX_RATE = 0.38

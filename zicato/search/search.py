@@ -28,7 +28,7 @@ REFIT = 16  # runs, at least
 CELLS_PER_RUN = 6000  # of a fit's arrays: what one run pays for, so that fitting stays cheap
 RUNS_TO_SHARE = 1500  # of a round, for each further run that shares a mixture
 SETTLED = 0.001  # of a failure: with less at stake, a question is not worth a run
-WAITING_SHARE = 0.1  # of a round may go to plain runs while proposals are being written
+WAITING_SHARE = 0.06  # of a round may go to plain runs while proposals are being written
 
 
 @dataclass(frozen=True)

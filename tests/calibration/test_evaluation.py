@@ -181,7 +181,7 @@ def test_a_provider_may_be_a_role_or_a_callable(judges, project, server, suite):
     model = f'{{ model = "openai/own", base_url = "{server.url}/v1" }}'
     project.write("zicato.toml", project.read("zicato.toml") + f"[models]\nauxiliary = {model}\n")
     reply = json.dumps({"answers": [{"question": 1, "evidence": "", "verdict": "Fail"}]})
-    project.write("stern.py", f"def ask(system, user, model):\n    return {reply!r}\n")
+    project.write("stern.py", f"def ask(*call):\n    print('noise')\n    return {reply!r}\n")
     reports = judges.json("eval", "--from", "suite/main.json5", "--provider", "auxiliary,stern:ask")
     agreement = {report["provider"]: report["overall"]["agreement"] for report in reports}
     assert agreement == {"auxiliary": 1, "stern:ask": 0}

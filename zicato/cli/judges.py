@@ -1,6 +1,7 @@
 """`judges eval`, `label` and `init-board`."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -132,7 +133,8 @@ def evaluate(
                 say(f"No problems in {count(len(evals), 'eval')} with {total}.")
             return
         options = Options(**settings)
-        with display("requests") as show:
+        # A model callable may print, and stdout is for the report alone.
+        with display("requests") as show, contextlib.redirect_stdout(sys.stderr):
             reports = evaluation.evaluate(evals, providers, store, options, show)
     if as_json:
         print_json(evaluation.as_json(reports))

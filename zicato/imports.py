@@ -94,5 +94,6 @@ def _loop() -> Any:
     """One for the whole process, since async clients bind to the loop that first used them."""
     import asyncio  # every fork pays for what the template holds, so a sync harness goes without
 
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
     return loop

@@ -1,4 +1,4 @@
-"""The lines here are written by hand, in the shapes that Claude Code documents."""
+"""The lines here are made up, in the shapes that Claude Code documents."""
 
 import json
 

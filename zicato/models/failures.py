@@ -46,6 +46,13 @@ def status_failure(status: int, text: str, retry_after: float = 0.0) -> Failure 
     return None
 
 
+def stall(silence: float, *, least: float, slowest: float) -> Failure | None:
+    """A wait is the provider's fault if it is long, and far longer than any that was answered."""
+    if silence > max(least, 3 * slowest):
+        return Failure(f"the model gave no answer in {silence:.0f} s")
+    return None
+
+
 def _failure(error: BaseException) -> Failure | None:
     if isinstance(error, Unavailable):
         return getattr(error, "failure", None) or Failure(str(error) or "unavailable")
@@ -53,7 +60,7 @@ def _failure(error: BaseException) -> Failure | None:
     text = f"{type(error).__name__}: {error}"
     if "APIStatusError" in names:
         response = vars(error)["response"]
-        return status_failure(response.status_code, text, _retry_after(response.headers))
+        return status_failure(response.status_code, text, requested_wait(response.headers))
     if names & {"APIConnectionError", "APIResponseValidationError", "RetryableError"}:
         return Failure(text)
     if type(error).__module__.startswith("google.genai") and "code" in vars(error):
@@ -73,7 +80,7 @@ def _broken_stream(error: BaseException) -> bool:
     return "TransportError" in kinds and bool(packages & _SDKS)
 
 
-def _retry_after(headers: dict[str, str]) -> float:
+def requested_wait(headers: dict[str, str]) -> float:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
             return float(headers[name]) * unit

@@ -20,8 +20,7 @@ def price(usage: Usage, own: Price | None = None) -> float | None:
         cache_write_tokens=usage.cache_write_tokens,
     )
     try:
-        return float(
-            genai_prices.calc_price(tokens, name, provider_id=provider or None).total_price
-        )
+        published = genai_prices.calc_price(tokens, name, provider_id=provider or None)
     except (LookupError, ValueError):
         return None
+    return float(published.total_price)

@@ -41,14 +41,13 @@ def import_shared(modules: Sequence[str], root: str) -> None:
     if not modules:
         return
     paths = list(sys.path)
-    sys.path[:0] = import_roots(Path(root))
+    roots = import_roots(Path(root))
+    sys.path[:0] = roots
     try:
         for name in modules:
             importlib.import_module(name)
     finally:
-        sys.path[:] = [
-            path for path in sys.path if path in paths or path not in import_roots(Path(root))
-        ]
+        sys.path[:] = [path for path in sys.path if path in paths or path not in roots]
 
 
 def warm_up() -> None:

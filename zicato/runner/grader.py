@@ -30,9 +30,8 @@ class FrozenCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in self.modules:
-            if any(other.startswith(f"{name}.") for other in self.modules) and not self._live(
-                name, path
-            ):
+            is_parent = any(other.startswith(f"{name}.") for other in self.modules)
+            if is_parent and not self._live(name, path):
                 return ModuleSpec(name, None, is_package=True)
             return None
         file = self.root / self.modules[name]["path"]

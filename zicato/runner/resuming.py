@@ -33,7 +33,8 @@ def still_allowed(history: History, rounds: int, alpha: float) -> tuple[int, flo
     """The rounds and the error rate that the current evolve has left after its earlier gates."""
     own: list[Record] = []
     for record in history.records:
-        own = [] if isinstance(record, EvolveStarted) and not record.resumes else own
+        if isinstance(record, EvolveStarted) and not record.resumes:
+            own.clear()
         own.append(record)
     gates = sum(isinstance(record, GateOpened) for record in own)
     used = sum(record.alpha for record in own if isinstance(record, GateClosed))
@@ -54,5 +55,6 @@ def close_runs(epoch: Epoch) -> None:
     journal = epoch.journal
     for started in list(epoch.history.unfinished.values()):
         if not (loss := journal.loss(started)):
-            journal.write_loss(loss := interrupted_loss(started, journal.events(started), epoch.id))
+            loss = interrupted_loss(started, journal.events(started), epoch.id)
+            journal.write_loss(loss)
         epoch.record(loss.summary())

@@ -9,6 +9,7 @@ from typing import Any
 
 from zicato.concurrency import task_group
 from zicato.events import Calling, Ended, Event, ProviderFailed, Reply, UserTurn, parse_event
+from zicato.models.failures import stall
 from zicato.runner.clock import Clock
 from zicato.runner.processes import Child
 from zicato.runner.requests import Link
@@ -116,8 +117,8 @@ class Supervisor:
     def _note_stall(self) -> None:
         """An agent that loops is cut off in a call too, but in one as young as its others."""
         silence = time.monotonic() - min(self._calling.values(), default=time.monotonic())
-        if silence > max(self.budget / 2, 3 * self._slowest):
-            self.emit(ProviderFailed(detail=f"the model gave no answer in {silence:.0f} s"))
+        if failure := stall(silence, least=self.budget / 2, slowest=self._slowest):
+            self.emit(ProviderFailed(detail=failure.detail))
 
 
 def _death(code: int) -> str:

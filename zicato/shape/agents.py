@@ -15,6 +15,7 @@ from typing import Literal
 
 from zicato.errors import Unavailable
 from zicato.events import Event, Reasoning, ToolObserved
+from zicato.models.failures import stall
 from zicato.runner.claude_stream import ClaudeFailed, ClaudeStream
 from zicato.session import Session
 from zicato.shape.fixture import Unmeasurable
@@ -63,8 +64,8 @@ def builtin_agent(
         reply = _chat(session, system, messages, deadline)
         waited = time.monotonic() - asked
         if reply is None:
-            if waited > max(plan.timeout_seconds / 2, 3 * slowest):
-                raise Unavailable(f"the model gave no answer in {waited:.0f} s")
+            if failure := stall(waited, least=plan.timeout_seconds / 2, slowest=slowest):
+                raise Unavailable(failure.detail)
             work.ending = "timeout"
             return work
         work.turns, slowest = work.turns + 1, max(slowest, waited)

@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from zicato.events import Calling, ProviderFailed
-from zicato.models.failures import Failure, _retry_after, status_failure
+from zicato.models.failures import Failure, requested_wait, stall, status_failure
 from zicato.runner.observing.importing import when_imported
 from zicato.runner.observing.replies import Reply
 from zicato.runner.observing.tally import Tally, parsed
@@ -103,17 +103,15 @@ class _Call:
             silence = time.monotonic() - self.heard
             if isinstance(error, Exception):
                 self._fail(Failure(f"{type(error).__name__}: {error}"))
-            elif not isinstance(error, GeneratorExit) and silence > max(
-                MIN_STALL_SECONDS, 3 * self.watch.slowest
-            ):  # the agent's own timeout has cancelled it
-                self._fail(Failure(f"the model gave no answer in {silence:.0f} s"))
+            elif not isinstance(error, GeneratorExit):  # the agent's own timeout has cancelled it
+                self._fail(stall(silence, least=MIN_STALL_SECONDS, slowest=self.watch.slowest))
             raise
 
     def follow(self, response: Any) -> Any:
         if not response.is_success:
             self._end()
             if response.is_error:
-                wait = _retry_after(response.headers)
+                wait = requested_wait(response.headers)
                 self._fail(status_failure(response.status_code, response.text, wait))
             return response
         streamed = "event-stream" in response.headers.get("content-type", "")

@@ -55,11 +55,11 @@ class Reply:
         details = tokens.get("prompt_tokens_details") or tokens.get("input_tokens_details") or {}
         read = tokens.get("cache_read_input_tokens", 0)
         written = tokens.get("cache_creation_input_tokens", 0)
+        # Anthropic leaves cached tokens out of its input count; OpenAI does not.
+        whole = tokens.get("prompt_tokens") or tokens.get("input_tokens", 0) + read + written
         return Usage(
             model=self._model,
-            # Anthropic leaves cached tokens out of its input count; OpenAI does not.
-            input_tokens=tokens.get("prompt_tokens")
-            or tokens.get("input_tokens", 0) + read + written,
+            input_tokens=whole,
             output_tokens=tokens.get("completion_tokens") or tokens.get("output_tokens", 0),
             cache_read_tokens=read or details.get("cached_tokens") or 0,
             cache_write_tokens=written,

@@ -113,3 +113,31 @@ def test_the_examples_proposer_repairs_an_imported_board(project):
     assert project.json("evolve", "--max-runs", 120)["promoted"]
     project.zicato("apply")
     assert json.loads(project.read("examples.jsonl").split("\n")[0])["output"] == "card"
+
+
+@pytest.mark.parametrize("column", ["Ideal Answer", "correct_reply", "Answers (EN)", "goldLabel"])
+def test_a_usual_column_is_not_taken_over_a_likelier_one(tmp_path, column):
+    text = f"Question,{column},Category\nDogs?,Yes,pets\n"
+    with pytest.raises(InvalidInput, match="choose one with --expected"):
+        imported(tmp_path, "a.csv", text)
+    assert imported(tmp_path, "a.csv", text, tags=[column]).expected_column == "Category"
+
+
+def test_update_regrades_entries_and_keeps_what_the_user_added(tmp_path):
+    board = tmp_path / "board.jsonl"
+    imported(tmp_path, "a.csv", "question,answer,tags\none,1,holdout\ntwo,2,\n")
+    lines = board.read_bytes().replace(b'"kind": "single', b'"weight": 3, "kind": "single')
+    board.write_bytes(lines.replace(b"\n", b"\r\n"))
+    before = board.read_bytes().splitlines(keepends=True)
+    text = "question,answer,tags\none,uno,es\ntwo,2,\nthree,3,\n"
+    result = imported(tmp_path, "a.csv", text, update=True)
+    assert (len(result.updated), result.known, len(result.added)) == (1, 1, 1)
+    one = read_board(board).entries[0]
+    assert (one.expected, one.weight, one.tags) == ("uno", 3, ("holdout", "es"))
+    after = board.read_bytes().splitlines(keepends=True)
+    assert after[1] == before[1]
+    assert after[0].endswith(b"\r\n")
+    assert len(imported(tmp_path, "a.csv", text, match="meaning", update=True).updated) == 3
+    assert imported(tmp_path, "a.csv", text, match="meaning").known == 3
+    with pytest.raises(InvalidInput, match="the same task"):
+        imported(tmp_path, "a.csv", text + "one,eins,\n", update=True)

@@ -143,3 +143,36 @@ def test_colour_is_for_terminals_only(zicato, recorded):
     terminal = {"NO_COLOR": None, "TERM": "xterm"}
     assert "\x1b[32m" in zicato(recorded, "journal", color=True, env=terminal)
     assert "\x1b" not in zicato(recorded, "journal", env=terminal)
+
+
+def test_status_tells_of_rolled_back_edits_that_the_files_still_have(zicato, night):
+    zicato(night, "apply")
+    assert "already have everything in v1" in zicato(night, "apply")
+    zicato(night, "rollback")
+    told = zicato(night, "status")
+    assert "v0, after a rollback" in told
+    assert "still in your files: 1 edit" in told
+    assert "then `zicato apply" in told
+    zicato(night, "apply")
+    assert zicato(night, "status", "--json")["barred"] == []
+    assert "has no promoted edits" in zicato(night, "apply")
+
+
+def test_show_takes_an_entry_for_its_latest_run(zicato, night):
+    runs = [folder.name for folder in night.glob(f".zicato/epochs/*/runs/{IDS[0]}/*")]
+    assert zicato(night, "show", IDS[0], "--json")["run_id"] == max(runs)
+    assert "no run" in zicato(night, "show", "*", code=2)
+
+
+@pytest.mark.parametrize("command", ["status", "journal", "board list", "diff", "rollback"])
+def test_from_a_subfolder_the_project_is_named(zicato, project, command):
+    inner = project.write("src/notes.txt", "").parent
+    assert f"work from {project.root}" in zicato(inner, *command.split(), code=2)
+    assert not (inner / ".zicato").exists()
+
+
+def test_a_users_folder_or_file_is_never_made_a_workspace(project):
+    project.write("evals/cases.csv", "")
+    for path, cause in (("evals", "it holds 'cases.csv'"), ("zicato.toml", "is a file")):
+        assert cause in project.zicato("run", "--workspace", path, code=2).stderr
+    assert [path.name for path in (project.root / "evals").iterdir()] == ["cases.csv"]

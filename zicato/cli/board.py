@@ -39,8 +39,11 @@ def list_entries(workspace: Path, as_json: bool) -> None:
     """Validate and list the entries. Runs none of the project's code."""
     from zicato.contract.board import read_board
     from zicato.contract.project import read_scoring
+    from zicato.contract.settings import read_settings
 
     store = open_workspace(workspace)
+    if not (store.root / "board.jsonl").exists():
+        read_settings(store.root)  # says so, if this is no project
     live = read_board(store.root / "board.jsonl")
     holdout = live.holdout(read_scoring(store.root / "scoring.json").holdout_fraction)
     differs = note_difference(store, live)
@@ -127,6 +130,9 @@ def remove(id: str, workspace: Path, as_json: bool) -> None:
     show_default=True,
     help="Each entry's wall-clock budget.",
 )
+@click.option(
+    "--update", is_flag=True, help="Give tasks on the board the file's answers, tags and --match."
+)
 @workspace_option
 @json_option
 def import_rows(file: Path, workspace: Path, as_json: bool, **options: Any) -> None:
@@ -143,8 +149,9 @@ def import_rows(file: Path, workspace: Path, as_json: bool, **options: Any) -> N
         return
     answers = repr(result.expected_column) if result.expected_column else "none"
     say(f"Tasks: {result.input_column!r}. Answers: {answers}.")
+    updated = f" and updated {len(result.updated):,}" if result.updated else ""
     say(
-        f"Added {count(len(result.added), 'entry', 'entries')}; "
+        f"Added {count(len(result.added), 'entry', 'entries')}{updated}; "
         f"{result.known:,} there already, {len(result.skipped):,} skipped."
     )
 

@@ -55,11 +55,11 @@ def journal(epoch: str | None, workspace: Path, as_json: bool) -> None:
 
 
 @click.command(epilog="Example: zicato show r000012")
-@click.argument("run_id")
+@click.argument("run_id", metavar="RUN")
 @workspace_option
 @json_option
 def show(run_id: str, workspace: Path, as_json: bool) -> None:
-    """Show a run's conversation, tool calls and drifts."""
+    """Show a run's conversation, tool calls and drifts. An entry's id gives its latest run."""
     from zicato.cli.views import run_heading, step_lines
     from zicato.reports.conversation import expects, find_run, recorded_steps
     from zicato.reports.samples import entries_for
@@ -130,6 +130,10 @@ def mutations(workspace: Path, as_json: bool) -> None:
     if as_json:
         fields = ("id", "sort", "path", "text", "locked")
         print_json([{field: getattr(point, field) for field in fields} for point in points])
+        return
+    if not points:
+        say("No mutation points. List a file under `mutable` in zicato.toml, or put a comment")
+        say('`zicato:mutable id="NAME"` above a Python string in a file under `source`.')
         return
     rows = (
         (

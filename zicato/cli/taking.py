@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,6 +16,9 @@ from zicato.cli.common import (
     workspace_option,
 )
 from zicato.text import count
+
+if TYPE_CHECKING:
+    from zicato.workspace.store import Workspace
 
 generation_argument = click.argument("generation", metavar="[GEN]", required=False)
 
@@ -41,7 +45,7 @@ def diff(generation: str | None, workspace: Path, as_json: bool) -> None:
     for lost, why in conflicts:
         say(f"Conflict: {why}\n{lost}", err=True)
     if not text and not conflicts:
-        say("Your files already have everything in this generation.", err=True)
+        say(_why_nothing(store, generation), err=True)
 
 
 @click.command(epilog="Example: zicato apply")
@@ -59,8 +63,17 @@ def apply(generation: str | None, workspace: Path, as_json: bool) -> None:
     write_journal(store.generation(generation)[0])
     if as_json:
         print_json({"files": files})
+    elif files:
+        say("\n".join(f"Updated {path}" for path in files))
     else:
-        say("\n".join(f"Updated {path}" for path in files) or "Nothing to apply.")
+        say(f"Nothing to apply. {_why_nothing(store, generation)}")
+
+
+def _why_nothing(store: "Workspace", name: str | None) -> str:
+    epoch, generation = store.generation(name)
+    if name or epoch.outline.champion_edits():
+        return f"Your files already have everything in {generation.name}."
+    return f"The champion, {generation.name}, has no promoted edits."
 
 
 @click.command(epilog="Example: zicato export /tmp/champion")

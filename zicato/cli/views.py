@@ -46,8 +46,12 @@ def status_lines(status: "Status", workspace: Path) -> Iterator[str]:
         if diffs := [edit.diff for edit in status.unapplied if edit.carried == carried]:
             yield Toned(f"\nNever applied: {count(len(diffs), 'edit')} {origin}", "warning")
             yield from edit_lines(diffs)
+    if status.barred:
+        left = count(len(status.barred), "edit")
+        yield Toned(f"\nRolled back, but still in your files: {left}", "warning")
+        yield from edit_lines(status.barred)
     if not status.busy:
-        steps = ["diff", "apply"] if status.unapplied else ["evolve"]
+        steps = ["diff", "apply"] if status.unapplied or status.barred else ["evolve"]
         yield ""
         yield next_line(workspace, *(["doctor"] if status.problems else steps))
 
@@ -57,7 +61,7 @@ def _standing(status: "Status") -> Iterator[tuple[str, str]]:
     if status.goal:
         yield "Goal", one_line(status.goal)
     beat = f", which beat {status.promotion.champion}" if status.promotion else ""
-    yield "Champion", f"{status.champion}{beat}"
+    yield "Champion", f"{status.champion}{beat}{', after a rollback' * status.rolled_back}"
     if status.promotion:
         yield from gate_figures(status.promotion)[:2]
     if evolve := status.evolve:

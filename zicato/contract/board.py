@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -132,6 +132,22 @@ def add_entries(path: Path, new: Sequence[tuple[str, Any]]) -> list[Entry]:
     return [entry for _, entry in placed]
 
 
+def update_entries(path: Path, changes: Mapping[str, tuple[str, dict[str, Any]]]) -> None:
+    """Set fields of entries, given by id with where they came from. Their other fields stay."""
+    with _changing(path):
+        data = read_bytes(path)
+        lines, changed = _lines(data, path.name), []
+        for number, line in enumerate(lines):
+            if change := changes.get(_id_of(line) or ""):
+                fields = _object(line, path.name) | change[1]
+                changed.append((change[0], fields))
+                end = line[len(line.rstrip("\r\n")) :]
+                lines[number] = json.dumps(fields, ensure_ascii=False) + end
+        if problems := _validated(changed)[1]:
+            raise InvalidInput(*problems)
+        _rewrite(path, data, lines)
+
+
 def remove_entry(path: Path, entry_id: str) -> None:
     """Drop one line. Other lines need not be valid, so that a bad entry can be removed."""
     with _changing(path):
@@ -142,8 +158,15 @@ def remove_entry(path: Path, entry_id: str) -> None:
             hint = nearest(entry_id, filter(None, ids))
             raise InvalidInput(f"{path.name}: no entry {entry_id!r}{hint}")
         del lines[len(ids) - 1 - ids[::-1].index(entry_id)]  # of duplicates, the later one
-        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        write_atomic(path.resolve(), bom + "".join(lines).encode())
+        _rewrite(path, data, lines)
+
+
+def _rewrite(path: Path, before: bytes, lines: Sequence[str]) -> None:
+    bom = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
+    data = bom + "".join(lines).encode()
+    if len(data) > len(before):
+        _lines(data, path.name)  # it must stay within the limits
+    write_atomic(path.resolve(), data)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from zicato.contract.board import MAX_ENTRIES, add_entries, read_board
+from zicato.contract.board import MAX_ENTRIES, add_entries, read_board, update_entries
+from zicato.contract.entry import Entry
 from zicato.contract.tables import Table, column_key, read_table
 from zicato.errors import InvalidInput, nearest
 from zicato.files import unix_lines
@@ -22,6 +23,10 @@ USUAL_COLUMNS = {
         *("target", "reference", "ideal", "groundtruth", "response", "intent", "category"),
     ),
     "tags": ("tags",),
+}
+RIVALS = {
+    "input": ("input", "question", "message", "query"),
+    "expected": ("answer", "output", "reply", "response", "solution", "label", "result"),
 }
 SAME_MEANING = (
     "Does the reply give the same answer as the reference? Wording, order, length and added "
@@ -44,6 +49,7 @@ class Imported:
     input_column: str
     expected_column: str | None
     added: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
     known: int = 0  # rows that the board, or an earlier row, has already
     skipped: list[str] = field(default_factory=list)  # why, for each
 
@@ -57,6 +63,7 @@ def import_entries(
     tags: Sequence[str] = (),
     match: str = "exact",
     budget_seconds: float = 300,
+    update: bool = False,
 ) -> Imported:
     """Add the rows that the board lacks. An `expected` of "" takes no answers."""
     named = {"input": input, "expected": expected}
@@ -74,6 +81,8 @@ def import_entries(
     on_board |= {entry.id: entry for entry in entries}
     result = Imported(asked, answered)
     new: dict[str, tuple[str, dict[str, Any]]] = {}
+    changes: dict[str, tuple[str, dict[str, Any]]] = {}
+    first: dict[str, tuple[str, str]] = {}
     problems = []
     for where, cells in table.rows:
         task = _task(cells.get(column_key(asked)), where)
@@ -83,39 +92,50 @@ def import_entries(
                 result.skipped.append(f"{where}: {answered if task else asked!r} is empty")
             continue
         id = _id(task)
-        if old := on_board.get(id):
-            kind, spec = EXPECTATIONS[match].values()
-            graded = old.expectation and (old.expectation.kind, old.expectation.spec)
-            if answer is None or (old.expected, graded) == (answer, (kind, spec)):
+        grading = {} if answer is None else {"expected": answer, "expectation": EXPECTATIONS[match]}
+        labels = [tag for name in tagged for tag in _tags(cells.get(column_key(name)))]
+        if id in first:
+            if first[id][1] == _text(answer).casefold():
                 result.known += 1
             else:
-                result.skipped.append(
-                    f"{where}: the board has this task with another answer or --match; "
-                    f"to replace it, run `zicato board remove {old.id}` and import again"
+                problems.append(
+                    f"{where}: the same task as {first[id][0]}, with another answer; keep one"
                 )
-        elif id not in new:
+            continue
+        first[id] = where, _text(answer).casefold()
+        if not (old := on_board.get(id)):
             fields = {"id": id, "kind": "single_turn", "wall_clock_budget_seconds": budget_seconds}
-            fields["input"] = task
-            if answer is not None:
-                fields |= {"expected": answer, "expectation": EXPECTATIONS[match]}
-            if labels := [tag for name in tagged for tag in _tags(cells.get(column_key(name)))]:
-                fields["tags"] = list(dict.fromkeys(labels))
-            new[id] = where, fields
-        elif _text(new[id][1].get("expected")).casefold() == _text(answer).casefold():
+            new[id] = where, fields | {"input": task} | grading | _tagged(labels)
+        elif update and not (_graded_alike(old, grading) and set(labels) <= set(old.tags)):
+            changes[old.id] = where, grading | _tagged([*old.tags, *labels])
+        elif _graded_alike(old, grading):
             result.known += 1
         else:
-            problems.append(
-                f"{where}: the same task as {new[id][0]}, with another answer; keep one"
+            result.skipped.append(
+                f"{where}: the board has this task with another answer or --match; "
+                "add --update to take the file's"
             )
         if len(new) > MAX_ENTRIES:
             raise InvalidInput(f"{file.name}: over the limit of {MAX_ENTRIES:,} entries")
-    if problems or not (new or result.known or result.skipped):
+    if problems or not (first or result.skipped):
         raise InvalidInput(*problems or [f"{file.name}: there are no rows under the header"])
-    if not new and not result.known:
-        raise InvalidInput(*result.skipped)
+    if not (new or changes or result.known):
+        raise InvalidInput(*result.skipped[:3], f"nothing was imported from {file.name}")
+    if changes:
+        update_entries(board, changes)
+        result.updated = list(changes)
     if new:
         result.added = [entry.id for entry in add_entries(board, list(new.values()))]
     return result
+
+
+def _graded_alike(entry: Entry, grading: dict[str, Any]) -> bool:
+    check = entry.expectation and {"kind": entry.expectation.kind, "spec": entry.expectation.spec}
+    return not grading or grading == {"expected": entry.expected, "expectation": check}
+
+
+def _tagged(labels: Sequence[str]) -> dict[str, Any]:
+    return {"tags": list(dict.fromkeys(labels))} if labels else {}
 
 
 def _columns(
@@ -130,6 +150,9 @@ def _columns(
         keys = set(USUAL_COLUMNS[role]) - spoken_for if name is None else {column_key(name)}
         found = [column for column in columns if column_key(column) in keys]
         if name is None:
+            # Beside `Ideal answer`, a `Category` is more likely a tag than the answer.
+            free = [c for c in columns if c not in found and column_key(c) not in spoken_for]
+            found += [c for c in free if found and _last_word(c) in RIVALS.get(role, ())]
             found = [column for column in found if column_key(column) == role] or found
         elif not found:
             raise InvalidInput(f"{file}: no column {name!r}{nearest(name, columns)}; {listing}")
@@ -151,6 +174,11 @@ def _columns(
             f"if there are none; {listing}"
         )
     return asked, answered, tagged
+
+
+def _last_word(column: str) -> str:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", re.sub(r"\(.*\)", "", column))
+    return words[-1].lower().removesuffix("s") if words else ""
 
 
 def _id(task: str) -> str:

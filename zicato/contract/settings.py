@@ -153,10 +153,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InvalidInput(f"{path.name}: not valid TOML: {error}{hint}") from None
 
 
+def no_project(root: Path) -> InvalidInput:
+    above = next((folder for folder in root.parents if (folder / "zicato.toml").exists()), None)
+    first = f"work from {above}, which has one" if above else "run `zicato init`"
+    return InvalidInput(
+        f"no zicato.toml in {root}; {first}, or point --workspace at PROJECT/.zicato"
+    )
+
+
 def read_settings(root: Path) -> Settings:
     path = root / "zicato.toml"
     if not path.exists():
-        raise InvalidInput(
-            f"no zicato.toml in {root}; run `zicato init`, or point --workspace at PROJECT/.zicato"
-        )
+        raise no_project(root)
     return validate(Settings, read_toml(path), path.name)

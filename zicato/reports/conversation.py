@@ -56,15 +56,18 @@ def expects(entry: Entry | None) -> str:
 
 def find_run(workspace: Workspace, name: str) -> tuple[Epoch, RunLabel]:
     """By its folder, since a journal may be long. `r12` or `12` will do for `r000012`."""
-    if number := re.fullmatch(r"r?([0-9]{1,12})", name):
-        run_id = f"r{int(number[1]):06}"
+    number = re.fullmatch(r"r?([0-9]{1,12})", name)
+    patterns = [f"runs/*/r{int(number[1]):06}"] if number else []
+    patterns += [f"runs/{name}/r*"] if re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII) else []
+    for pattern in patterns:
         for epoch in reversed(workspace.epochs()):
-            for folder in epoch.folder.glob(f"runs/*/{run_id}"):
+            if folders := list(epoch.folder.glob(pattern)):
+                folder = max(folders, key=lambda folder: (len(folder.name), folder.name))
                 place = RunLabel(
-                    run_id=run_id, entry_id=folder.parent.name, purpose="measure", candidate=""
+                    run_id=folder.name, entry_id=folder.parent.name, purpose="measure", candidate=""
                 )
                 finished = epoch.journal.loss(place)
-                return epoch, finished or epoch.history.unfinished.get(run_id, place)
+                return epoch, finished or epoch.history.unfinished.get(folder.name, place)
     raise InvalidInput(f"no run {name!r}; `zicato run` and `zicato profile` name some")
 
 

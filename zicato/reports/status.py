@@ -12,6 +12,7 @@ from zicato.workspace.records import (
     EvolveStarted,
     GateClosed,
     ProposalStarted,
+    RolledBack,
     SearchFinished,
 )
 from zicato.workspace.store import Workspace
@@ -41,6 +42,8 @@ class Status:
     open_gate: str | None = None  # its challenger
     drifted: list[str] = field(default_factory=list)
     unapplied: list[Unapplied] = field(default_factory=list)
+    rolled_back: bool = False  # since the latest gate
+    barred: list[str] = field(default_factory=list)  # rolled back, and still in the user's files
     problems: list[str] = field(default_factory=list)  # of the live files
 
 
@@ -66,6 +69,8 @@ def status(workspace: Workspace) -> Status:
     found.promotion = {g.challenger: g for g in history.all(GateClosed)}.get(history.champion)
     if found.evolve and found.evolve.state == "running":
         found.phase = _phase(history)
+    turns = [record for record in history.records if isinstance(record, GateClosed | RolledBack)]
+    found.rolled_back = bool(turns) and isinstance(turns[-1], RolledBack)
     if project:
         carried = {edit.id for opened in history.all(EpochOpened) for edit in opened.carried}
         found.drifted = drifted(epoch, project)
@@ -77,6 +82,10 @@ def status(workspace: Workspace) -> Status:
             for record in edits
             if record.edit.is_in(champion)
         ]
+        undone = [history.edits[id].edit for id in sorted(history.banned & history.edits.keys())]
+        if kept := [edit for edit in undone if edit.is_in(texts)]:
+            champion = champion or epoch.surface(history.champion).texts
+            found.barred = [edit.diff() for edit in kept if not edit.is_in(champion)]
     return found
 
 

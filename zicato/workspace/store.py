@@ -13,6 +13,7 @@ from zicato.contract.board import Board, read_board
 from zicato.contract.code import Module
 from zicato.contract.project import read_scoring
 from zicato.contract.scoring import Scoring
+from zicato.contract.settings import no_project
 from zicato.errors import InvalidInput, TryLater, nearest
 from zicato.files import read_text, write_atomic
 from zicato.surface.points import Surface
@@ -29,6 +30,17 @@ from zicato.workspace.records import (
 )
 
 FORMAT = "1"
+_OWN = (
+    "format",
+    "lock",
+    "holder",
+    "epochs",
+    "generations.git",
+    "report.html",
+    "shape",
+    "judges",
+    "lost+found",
+)
 
 
 class Epoch:
@@ -86,6 +98,11 @@ class Epoch:
         return Surface(self.generations.tree(commit), self.info.rules)
 
 
+def _foreign(folder: Path) -> list[str]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    return sorted(name for name in names if name not in _OWN and not name.startswith("."))
+
+
 class Workspace:
     def __init__(self, path: str | os.PathLike[str] = ".zicato") -> None:
         path = Path(os.path.abspath(path))
@@ -97,6 +114,11 @@ class Workspace:
             raise InvalidInput(f"{self.path} has format {found!r}, not {FORMAT}; upgrade zicato")
         if (self.path / "zicato.toml").exists():
             raise InvalidInput(f"--workspace names the project; use {self.path / '.zicato'}")
+        if self.path.is_file():
+            raise InvalidInput(f"{self.path} is a file; the workspace is a folder such as .zicato")
+        # Its .gitignore would hide the user's files from git, and snapshots would leave them out.
+        if path.name != ".zicato" and not marker.exists() and (theirs := _foreign(self.path)):
+            raise InvalidInput(f"{self.path} is no workspace: it holds {theirs[0]!r}; use .zicato")
 
     def epochs(self) -> list[Epoch]:
         """Oldest first. A folder without `epoch.json` was never finished, and is no epoch."""
@@ -110,6 +132,8 @@ class Workspace:
     def epoch(self, name: str | None = None) -> Epoch:
         """By id or by name; the latest if neither is given."""
         epochs = self.epochs()
+        if not epochs and not (self.root / "zicato.toml").exists():
+            raise no_project(self.root)
         if not epochs:
             raise InvalidInput(f"{self.path} has no epoch yet; run `zicato evolve` first")
         for epoch in reversed(epochs):
@@ -150,10 +174,10 @@ class Workspace:
 
     def busy(self) -> str | None:
         """Who is writing now, if anyone."""
-        from filelock import FileLock, Timeout
-
         if not (self.path / "holder").exists():
             return None
+        from filelock import FileLock, Timeout
+
         try:
             with FileLock(self.path / "lock", timeout=0):
                 return None

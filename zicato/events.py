@@ -147,6 +147,7 @@ class Ended(Event):
     traceback: str = ""
     output: str = ""  # the end of what it printed
     runtime_ms: int = 0
+    loaded: bool = True  # False: the entrypoint failed before it was given a message
     left_state: bool = False  # files or a set-up that its predicate may read, and that do not last
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from zicato.concurrency import map_limited
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput, Refused, TryLater, ZicatoError
-from zicato.events import Usage
+from zicato.events import Ended, Usage, last
 from zicato.logs import log
 from zicato.models.gateway import Caller
 from zicato.plugins import Proposal, ProposalRequest
@@ -141,6 +141,7 @@ async def run(
         runner.watchers.append(lambda record: options.watch(record, runner.budget))
         runner.record(MeasureStarted(candidate=candidate))
         runs = await map_limited(runner.measure, jobs, project.settings.harness.slots)
+        _check_it_loaded(project, epoch, runs)
         return measurement(epoch.id, candidate, runs, project.board, project.scoring, runner.budget)
 
 
@@ -148,6 +149,19 @@ def _check_has_entries(project: Project) -> None:
     if not project.board.entries:
         raise InvalidInput(
             "board.jsonl has no entries; add some with `zicato board import` or `add`"
+        )
+
+
+def _check_it_loaded(project: Project, epoch: Epoch, runs: Sequence[RunFinished]) -> None:
+    """An entrypoint that never loads is one mistake in the files, and no score of zero."""
+    for run in runs:
+        ended = last(Ended, epoch.journal.events(run)) if run.status == "aborted" else None
+        if not ended or ended.loaded or ended.outcome != "crashed":
+            return
+    if runs:
+        raise InvalidInput(
+            f"zicato.toml: harness.entrypoint: {project.settings.harness.entrypoint} does not "
+            f"load: {runs[0].abort_reason}\n`zicato show {runs[0].run_id}` has the traceback"
         )
 
 

@@ -93,6 +93,7 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
         lambda what: channel.send({"op": "misplaced", "what": what}),
     )
     ending: dict[str, Any] = {"outcome": "completed"}
+    answer, lacked = None, []
     try:
         import_shared(job["harness"]["preload"], job["root"])
         sys.path[:0] = job["import_roots"]
@@ -108,11 +109,12 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
             _flush()
             message = channel.request({"op": "turn", "reply": reply})["message"]
     except BaseException as error:
-        ending = _ending(error, job["cwd"])
+        ending, lacked = _ending(error, job["cwd"]), _lacked(error, job["cwd"])
+        ending["loaded"] = bool(answer or not job["harness"]["entrypoint"])
     _flush()
     origins.check_reads()
     learnt = {"imported": origins.imports(), "environment": origins.environment()}
-    channel.send({"op": "end", "ending": ending, **learnt})
+    channel.send({"op": "end", "ending": ending, "lacked": lacked, **learnt})
 
 
 def _flush() -> None:
@@ -126,6 +128,16 @@ def _check_reply(reply: object) -> None:
         raise TypeError(f"the harness returned {type(reply).__name__}, not a string")
     if len(reply) > MAX_REPLY:
         raise ValueError(f"the reply is over the limit of {MAX_REPLY:,} characters")
+
+
+def _lacked(error: BaseException, tree: str) -> list[str]:
+    """Where the module or file that it did not find could be, from the project's root."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        stem = error.name.replace(".", "/")
+        return [f"{folder}{stem}{suffix}" for folder in ("", "src/") for suffix in (".py", "")]
+    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
+        return [os.path.relpath(os.path.join(tree, error.filename), tree)]
+    return []
 
 
 def _ending(error: BaseException, tree: str) -> dict[str, Any]:

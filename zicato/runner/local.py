@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from zicato.contract.project import OWN_FILES
 from zicato.errors import InvalidInput, ZicatoError
 from zicato.events import Ended, Event, GradingFailed, only, parse_event
 from zicato.grading.expectations import check
@@ -211,10 +212,25 @@ class LocalExecutor:
                 "import the agent by a name that starts at the project root or src/, find its "
                 "files from __file__, and keep it out of harness.preload and changes to sys.path"
             )
+        if ended.outcome == "crashed":
+            self._name_the_missing_source(ended, supervisor.farewell.get("lacked", ()))
         shareable = self.modules.shareable(imported, workdir, str(self.root))
         if ended.outcome == "completed" and not self._shared.issuperset(shareable):
             self._preload(shareable, supervisor.farewell["environment"])
         return ended
+
+    def _name_the_missing_source(self, ended: Ended, lacked: Sequence[str]) -> None:
+        for path in lacked:
+            private = path in OWN_FILES or path.startswith(".")
+            if (
+                not private
+                and path not in self.deployment.tree
+                and os.path.exists(self.root / path)
+            ):
+                advice = f"if {path} is part of the agent, list it under harness.source"
+                ended.reason += f"; {advice}"
+                ended.traceback += f"Runs see only the source: {advice}.\n"
+                return
 
     def _environment(self, slot: Slot) -> dict[str, str]:
         return {"ZICATO_SLOT": str(slot.number), "ZICATO_RUN_SCRATCH_DIR": str(slot.scratch)}

@@ -3,7 +3,17 @@ import pytest
 from zicato.errors import ZicatoError
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
-from zicato.workspace.records import Caps, EpochClosed, EvolveStarted, RunFinished, Spent
+from zicato.workspace.records import (
+    Caps,
+    Checkpoint,
+    EpochClosed,
+    EvolveStarted,
+    RolledBack,
+    RunFinished,
+    RunStarted,
+    Spending,
+    Spent,
+)
 
 LABEL = {"entry_id": "e", "purpose": "search", "candidate": "v0", "status": "completed"}
 RECORDS = [
@@ -51,3 +61,27 @@ def test_runs_that_share_their_values_in_memory_are_unchanged(journal):
     assert first.model_dump() == second.model_dump() == RECORDS[2].model_dump()
     assert first.reply is second.reply
     assert (first.model_copy(update={"loss": 1}).loss, second.loss) == (1, None)
+
+
+@pytest.mark.parametrize("harm", ["none", "garbled", "cut short", "line removed"])
+def test_the_index_never_changes_what_is_read(tmp_path, monkeypatch, harm):
+    monkeypatch.setattr("zicato.workspace.journal.INDEXED_BYTES", 0)
+    journal = Journal(tmp_path)
+    for n in range(20):
+        label = {"run_id": f"r{n}", "entry_id": "a", "purpose": "search", "candidate": "v0"}
+        journal.append(RunStarted(**label))
+        if n % 3 == 0:
+            journal.append(Checkpoint(caps=Caps(runs=99, usd=1), spent=Spending(runs=n)))
+        journal.append(RolledBack(to=f"v{n}"))
+    journal.close()
+    index, lines = tmp_path / "journal.index", journal.file.path.read_bytes().splitlines(True)
+    assert index.exists()
+    if harm == "garbled":
+        index.write_text("[1, [[")
+    kept = {"cut short": lines[:9], "line removed": lines[:3] + lines[4:]}.get(harm, lines)
+    journal.file.path.write_bytes(b"".join(kept))
+    everything = list(journal.read())
+    runs = [record for record in everything if isinstance(record, RunStarted)]
+    assert list(journal.read(runs=False)) == [r for r in everything if r not in runs]
+    for most in (1, 3, len(runs), 100):
+        assert list(journal.last(RunStarted, most)) == runs[-most:]

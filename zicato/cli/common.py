@@ -82,7 +82,7 @@ def print_json(value: object) -> None:
 
     from pydantic_core import to_jsonable_python
 
-    click.echo(json.dumps(to_jsonable_python(value), indent=2))
+    click.echo(json.dumps(redact(to_jsonable_python(value)), indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -10,7 +10,6 @@ import click
 from zicato.cli.common import json_option, open_workspace, print_json, say, workspace_option
 from zicato.cli.reading import epoch_option
 from zicato.cli.terminal import print_lines
-from zicato.redact import redact
 from zicato.reports import REPORT_FILE
 
 
@@ -90,7 +89,7 @@ def doctor(gain: float, workspace: Path, as_json: bool) -> None:
         findings = examine(store, lambda found: loop.dry_run(store, found, loop.Options()), gain)
     healthy = all(finding.level != "error" for finding in findings)
     if as_json:
-        print_json({"ok": healthy, "findings": redact([vars(finding) for finding in findings])})
+        print_json({"ok": healthy, "findings": findings})
     else:
         print_lines(finding_lines(findings))
     if not healthy:

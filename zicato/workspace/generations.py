@@ -61,7 +61,9 @@ class Generations:
         for folder in ("objects/pack", "refs/heads"):
             (self.path / folder).mkdir(parents=True, exist_ok=True)
         if not (self.path / "HEAD").exists():
-            write_atomic(self.path / "config", b"[core]\n\tbare = true\n")
+            write_atomic(
+                self.path / "config", b"[core]\n\tbare = true\n\tlogAllRefUpdates = false\n"
+            )
             write_atomic(self.path / "HEAD", b"ref: refs/heads/main\n")
 
     @cached_property

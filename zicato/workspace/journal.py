@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -13,8 +14,18 @@ import orjson
 from zicato.errors import ZicatoError
 from zicato.events import Event, parse_event
 from zicato.files import write_atomic
-from zicato.workspace.records import RECORDS, Checkpoint, EvolveStarted, Loss, Record, RunLabel
+from zicato.workspace.records import (
+    RECORDS,
+    Checkpoint,
+    EvolveFinished,
+    EvolveStarted,
+    Loss,
+    Record,
+    RunLabel,
+)
 
+INDEXED_BYTES = 4 << 20  # a shorter journal is scanned in a few milliseconds
+_INDEX = "journal.index"
 _NOT_A_RUN = rb'(?!\{"type":"run_)'
 
 
@@ -62,12 +73,16 @@ class Journal:
     def append(self, record: Record) -> None:
         fields = record.model_dump(mode="json", exclude_none=True)
         self.file.append({"type": record.type, **fields})
+        if isinstance(record, Checkpoint | EvolveFinished):
+            with contextlib.suppress(OSError):  # the index only saves time
+                self._write_index()
 
     def read(self, *types: type[Record], runs: bool = True, start: int = 0) -> Iterator[Record]:
         """Naming the types, or leaving out the runs, makes a long journal quick to read."""
         wanted = _one_of(types) if types else b"" if runs else _NOT_A_RUN
         with self._mapped() as data:
-            for offset, line in _lines(data, wanted, start):
+            indexed = wanted == _NOT_A_RUN and not start
+            for offset, line in self._outline(data) if indexed else _lines(data, wanted, start):
                 try:
                     fields = orjson.loads(line)
                     yield RECORDS[fields["type"]].model_validate(fields)
@@ -85,9 +100,35 @@ class Journal:
                 start = max(start, data.rfind(b'\n{"type":"%s"' % _name(cls), start, end) + 1)
         return self.read(start=start)
 
+    def last(self, cls: type[Record], most: int) -> Iterator[Record]:
+        """The latest records of a type, oldest first, without reading those before them."""
+        with self._mapped() as data:
+            start = max(0, data.rfind(b"\n"))
+            for _ in range(most):
+                if not (start := max(0, data.rfind(b'\n{"type":"%s"' % _name(cls), 0, start))):
+                    break
+        return self.read(cls, start=start and start + 1)
+
     def count(self, *types: type[Record]) -> int:
         with self._mapped() as data:
             return sum(1 for _ in _lines(data, _one_of(types), 0))
+
+    def _outline(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        """The lines that are not of runs: those in the index, if it fits, and then the rest."""
+        known: list[tuple[int, bytes]] = []
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            digest, spans = orjson.loads((self.folder / _INDEX).read_bytes())
+            found = [(start, data[start:end]) for start, end in spans]
+            known = found if _digest(found) == digest else []
+        yield from known[:-1]
+        yield from _lines(data, _NOT_A_RUN, known[-1][0] if known else 0)
+
+    def _write_index(self) -> None:
+        with self._mapped() as data:
+            if len(data) >= INDEXED_BYTES:
+                lines = list(self._outline(data))
+                spans = [(start, start + len(line)) for start, line in lines]
+                write_atomic(self.folder / _INDEX, orjson.dumps([_digest(lines), spans]))
 
     @contextlib.contextmanager
     def _mapped(self) -> Iterator[bytes]:
@@ -124,6 +165,10 @@ class Journal:
 
     def close(self) -> None:
         self.file.close()
+
+
+def _digest(lines: Iterable[tuple[int, bytes]]) -> int:
+    return zlib.crc32(b"\n".join(line for _, line in lines))
 
 
 def _name(cls: type[Record]) -> bytes:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import orjson
 
@@ -26,6 +27,7 @@ from zicato.workspace.records import (
     MeasureStarted,
     ProposalStarted,
     Record,
+    RunFinished,
     RunStarted,
 )
 
@@ -87,6 +89,9 @@ class Epoch:
         history = History(self.journal.tail(MeasureStarted))
         history.counter = self.info.counter + self.journal.count(RunStarted, ProposalStarted)
         return history
+
+    def latest_runs(self, most: int = 5000) -> list[RunFinished]:
+        return cast(list[RunFinished], list(self.journal.last(RunFinished, most)))
 
     def record(self, record: Record) -> None:
         history = self.outline

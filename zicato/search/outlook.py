@@ -14,7 +14,9 @@ UNFORESEEN = 0.12  # of the gain: the doubt that the model does not know it has
 
 def foresee(beliefs: Beliefs, chosen: Sequence[int]) -> Outlook:
     evidence, fit, weights, chosen = beliefs.evidence, beliefs.fit, beliefs.weights, list(chosen)
-    held_out, rows, flaky = evidence.lab.holdout_share, evidence.rows, evidence.flakiness
+    held_out, rows = evidence.lab.holdout_share, evidence.rows
+    # Entries that search has never run are as good as luck, however steady the agent is.
+    flaky = 1.0 if held_out else evidence.flakiness
     records = [beliefs.records[column] for column in chosen]
     counted, fresh = np.ones(len(rows)), np.ones(len(rows))
     counted[[rows[r.example] for r in records if r.example in rows]] = 0
@@ -24,8 +26,7 @@ def foresee(beliefs: Beliefs, chosen: Sequence[int]) -> Outlook:
     unquoted = weights * (held_out + (1 - held_out) * fresh)
 
     before, after = _failing(beliefs, []), _failing(beliefs, chosen)
-    guesswork = 1.0 if held_out else flaky  # a steady agent's known board holds no surprises
-    by_entry = (before - after) * (1 - (1 - HOPE) * guesswork)
+    by_entry = (before - after) * (1 - (1 - HOPE) * flaky)
     gain = float(counting @ by_entry)
     luck = (
         float(counting @ (before * (1 - before) + after * (1 - after)))
@@ -35,8 +36,8 @@ def foresee(beliefs: Beliefs, chosen: Sequence[int]) -> Outlook:
     inside = [set(factor) <= set(chosen) for factor in fit.factors]
     spread = (beliefs.benefit[:, chosen].sum(axis=1) - beliefs.harm[:, inside].sum(axis=1)).var()
     # A steady agent's luck does not average out over repeats: it is fixed for each entry.
-    fixed_luck = (1 - flaky) * luck * float(weights @ weights) * held_out**0.5
-    doubt = guesswork * (float(spread) + (UNFORESEEN * gain) ** 2) + fixed_luck
+    fixed_luck = (1 - evidence.flakiness) * luck * float(weights @ weights) * held_out
+    doubt = flaky * (float(spread) + (UNFORESEEN * gain) ** 2) + fixed_luck
     return Outlook(
         gain=fit.unit * gain,
         doubt=fit.unit * doubt**0.5,

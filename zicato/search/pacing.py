@@ -7,6 +7,7 @@ from zicato.search.power import Outlook, Planner
 POWER = 0.95  # that the runs kept back should give the gate
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
 GATE_SHARE = 0.54
+SMALL_BOARD_GATE_SHARE = 0.65
 RUNS_PER_PROPOSAL = 20
 FIRST_PROPOSALS = 3
 ASKING_SHARE = 0.7  # of the search: a later edit could not be tried properly
@@ -15,7 +16,7 @@ PROPOSER_DOLLARS = 0.5  # of the cap, at most
 
 def gate_share(entries: int) -> float:
     """The most of a round that a gate may take. A small board leaves search less to learn."""
-    return GATE_SHARE if entries >= LARGE_BOARD else 0.65
+    return GATE_SHARE if entries >= LARGE_BOARD else SMALL_BOARD_GATE_SHARE
 
 
 class Pacing:

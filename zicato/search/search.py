@@ -108,7 +108,7 @@ class Search:
             self.to_check = unchecked[::-1]
         elif best and not self.to_check and not self.trials.worthwhile and best not in self.checked:
             # Before a gate is paid for, see whether the best edits do as the model says.
-            size = min(max(len(self.lab.training), REFIT), self.pacing.left // 8)
+            size = min(max(len(self.lab.training), 16), self.pacing.left // 8)
             self.to_check = list(itertools.islice(self.anywhere, size))
             self.checked.append(best)
 

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
-Z95 = NormalDist().inv_cdf(0.975)
 _DRAWS = 20_000
 
 
@@ -40,10 +39,6 @@ def mean_interval(
     draws = np.random.default_rng(0).dirichlet(total, 4000) @ support
     lower, upper = np.quantile(draws, [0.025, 0.975])
     return Interval(mean, min(mean, float(lower)), max(mean, float(upper)))
-
-
-def proportion_interval(hits: int, total: int) -> Interval:
-    return mean_interval(np.arange(total) < hits, 0, 1)
 
 
 @dataclass(frozen=True)

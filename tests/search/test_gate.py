@@ -8,7 +8,7 @@ from tests.support.memory import MemoryBench
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT
 from zicato.search.gate import run_gate
-from zicato.stats import allot, gaffke_p, mean_interval, proportion_interval
+from zicato.stats import allot, gaffke_p, mean_interval
 from zicato.workspace.records import GateClosed
 
 EDITED = {PROMPT: FIRST + "Try harder.\n"}
@@ -46,7 +46,7 @@ def test_allotment_gives_each_entry_its_share_to_within_one():
 
 
 def test_intervals_match_jeffreys_and_stay_open_when_all_values_agree():
-    seven_of_ten = proportion_interval(7, 10)
+    seven_of_ten = mean_interval([1] * 7 + [0] * 3, 0, 1)
     assert (seven_of_ten.low, seven_of_ten.high) == pytest.approx((0.394, 0.907), abs=0.015)
     assert mean_interval([1, 1, 1], 0, 1).low < 0.6
 

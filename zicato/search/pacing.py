@@ -1,13 +1,12 @@
 """How one round divides its budget among proposals, search runs and the gate."""
 
-from zicato.contract.board import LARGE_BOARD
 from zicato.search.lab import Lab
 from zicato.search.power import Outlook, Planner
 
 POWER = 0.95  # that the runs kept back should give the gate
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
 GATE_SHARE = 0.54
-SMALL_BOARD_GATE_SHARE = 0.65
+TINY_BOARD_GATE_SHARE = 0.65  # proving a repair of one entry in seven takes 120 runs of 200
 RUNS_PER_PROPOSAL = 20
 FIRST_PROPOSALS = 3
 ASKING_SHARE = 0.7  # of the search: a later edit could not be tried properly
@@ -15,8 +14,8 @@ PROPOSER_DOLLARS = 0.5  # of the cap, at most
 
 
 def gate_share(entries: int) -> float:
-    """The most of a round that a gate may take. A small board leaves search less to learn."""
-    return GATE_SHARE if entries >= LARGE_BOARD else SMALL_BOARD_GATE_SHARE
+    """The most of a round that a gate may take. A tiny board leaves search less to learn."""
+    return GATE_SHARE if entries > 10 else TINY_BOARD_GATE_SHARE
 
 
 class Pacing:

@@ -24,7 +24,7 @@ from zicato.search.trials import Trials
 from zicato.stats import allot
 from zicato.workspace.records import SearchFinished
 
-REFIT = 16  # runs, at least
+REFIT = 8  # runs, at least
 CELLS_PER_RUN = 6000  # of a fit's arrays: what one run pays for, so that fitting stays cheap
 RUNS_TO_SHARE = 1500  # of a round, for each further run that shares a mixture
 SETTLED = 0.001  # of a failure: with less at stake, a question is not worth a run
@@ -108,7 +108,7 @@ class Search:
             self.to_check = unchecked[::-1]
         elif best and not self.to_check and not self.trials.worthwhile and best not in self.checked:
             # Before a gate is paid for, see whether the best edits do as the model says.
-            size = min(max(len(self.lab.training), 16), self.pacing.left // 8)
+            size = min(max(len(self.lab.training), 2 * REFIT), self.pacing.left // 8)
             self.to_check = list(itertools.islice(self.anywhere, size))
             self.checked.append(best)
 

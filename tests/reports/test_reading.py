@@ -176,3 +176,15 @@ def test_a_users_folder_or_file_is_never_made_a_workspace(project):
     for path, cause in (("evals", "it holds 'cases.csv'"), ("zicato.toml", "is a file")):
         assert cause in project.zicato("run", "--workspace", path, code=2).stderr
     assert [path.name for path in (project.root / "evals").iterdir()] == ["cases.csv"]
+
+
+def test_a_reports_format_follows_the_name_of_its_file(zicato, night):
+    zicato(night, "report", "--output", str(night / "new/pull-request.md"))
+    assert (night / "new/pull-request.md").read_text().startswith("## v1")
+
+
+def test_export_does_not_take_a_generation_for_its_folder(zicato, night, monkeypatch):
+    monkeypatch.chdir(night)
+    assert "zicato export DIR v0" in zicato(night, "export", "v0", code=2)
+    assert not (night / "v0").exists()
+    assert "Wrote" in zicato(night, "export", "./v0")

@@ -88,6 +88,8 @@ def add(file: Path, workspace: Path, as_json: bool) -> None:
 
     if str(file).lstrip().startswith("{") and not os.path.exists(file):
         raise InvalidInput("board add takes the path of a JSON file, not the JSON itself")
+    if file.suffix.lower() in (".csv", ".tsv"):
+        raise InvalidInput("board add takes entries as JSON; for a table, use `board import`")
     store = open_workspace(workspace)
     uncommented = re.sub(r"(?m)^[ \t]*//.*", "", read_text(file))
     if not (records := json_records(uncommented, file.name)):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from zicato.cli.terminal import print_lines
 from zicato.errors import ZicatoError
 from zicato.redact import redact
-from zicato.text import printable
 
 if TYPE_CHECKING:
     from zicato.contract.project import Project
@@ -74,7 +74,7 @@ def _fail(message: str, code: int) -> None:
 
 
 def say(text: str = "", *, err: bool = False) -> None:
-    click.echo(printable(redact(text)), err=err)
+    print_lines([text], err=err)
 
 
 def print_json(value: object) -> None:

@@ -18,8 +18,7 @@ from zicato.reports import REPORT_FILE
     "--format",
     "form",
     type=click.Choice(["html", "markdown"]),
-    default="html",
-    help="A page for a browser (the default), or the text of a pull request.",
+    help="A page, or the text of a pull request. The default is html, unless the output is a .md.",
 )
 @click.option(
     "--output",
@@ -32,7 +31,12 @@ from zicato.reports import REPORT_FILE
 @workspace_option
 @json_option
 def report(
-    form: str, output: Path | None, launch: bool, epoch: str | None, workspace: Path, as_json: bool
+    form: str | None,
+    output: Path | None,
+    launch: bool,
+    epoch: str | None,
+    workspace: Path,
+    as_json: bool,
 ) -> None:
     """Write the report: is it better, why, and at what cost?"""
     from zicato.contract.project import project_environment
@@ -41,6 +45,7 @@ def report(
     from zicato.reports.markdown import pull_request_text
     from zicato.reports.report import gather
 
+    form = form or ("markdown" if output and output.suffix.lower() == ".md" else "html")
     if launch and form != "html":
         raise click.UsageError("--open shows the HTML page; drop it, or drop --format")
     store = open_workspace(workspace)
@@ -50,6 +55,7 @@ def report(
     text = html_text(found, chosen) if form == "html" else pull_request_text(found)
     path = output or (workspace / REPORT_FILE if form == "html" else None)
     if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(text.encode())  # it may be a pipe or a link, and must stay one
     elif path:
         write_atomic(path, text.encode())

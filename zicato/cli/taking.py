@@ -1,5 +1,6 @@
 """`diff`, `apply`, `export` and `rollback`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -77,15 +78,17 @@ def _why_nothing(store: "Workspace", name: str | None) -> str:
 
 
 @click.command(epilog="Example: zicato export /tmp/champion")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=click.Path())
 @generation_argument
 @workspace_option
 @json_option
-def export(folder: Path, generation: str | None, workspace: Path, as_json: bool) -> None:
+def export(folder: str, generation: str | None, workspace: Path, as_json: bool) -> None:
     """Write a generation's source tree to a new or empty folder."""
     from zicato.workspace import taking
 
-    files = taking.export(open_workspace(workspace), folder, generation)
+    if not generation and re.fullmatch(r"v[0-9]+", folder):  # it would get the champion instead
+        raise click.UsageError(f"name the folder first, as in `zicato export DIR {folder}`")
+    files = taking.export(open_workspace(workspace), Path(folder), generation)
     if as_json:
         print_json({"files": files})
     else:

@@ -1,6 +1,7 @@
 """Colour. It is given to whole lines after they are made safe, so no text can bring its own."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -38,7 +39,8 @@ def print_lines(lines: Iterable[str], *, err: bool = False) -> None:
         text = printable(redact(str(line)))
         style = _STYLES.get(line.tone) if isinstance(line, Toned) and not plain else None
         shown.append(click.style(text, **style) if style else text)
-    click.echo("\n".join(shown), err=err)
+    # Left to find stderr itself, click would write past a progress display, and into its line.
+    click.echo("\n".join(shown), file=sys.stderr if err else None)
 
 
 def diff_lines(diff: str, indent: str = "") -> Iterator[str]:

@@ -70,7 +70,7 @@ def _standing(status: "Status") -> Iterator[tuple[str, str]]:
         doing = f" ({status.phase})" if status.phase else ""
         took = f"{duration(evolve.seconds)} from {moment(evolve.started_at)}"
         yield "Evolve", f"{evolve.state}{doing}, {took}"
-        if evolve.stop_reason:
+        if evolve.detail or evolve.stop_reason not in ("", evolve.state):
             yield "Outcome", one_line(evolve.detail or evolve.stop_reason, 200)
         yield "Spent", f"{spent}, of {caps}"
     if status.open_gate:

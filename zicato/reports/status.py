@@ -1,5 +1,6 @@
 """Where a workspace stands now. It reads no runs that it can do without, and takes no lock."""
 
+import functools
 from dataclasses import dataclass, field
 
 from zicato.contract.project import load_project, project_environment
@@ -76,16 +77,16 @@ def status(workspace: Workspace) -> Status:
         found.drifted = drifted(epoch, project)
         edits = [record for record in history.champion_edits() if not record.edit.is_in(texts)]
         # A later edit may have replaced an earlier one, which `apply` then has no cause to write.
-        champion = epoch.surface(history.champion).texts if edits else {}
+        # Nothing came after the newest, and reading the champion's tree is slow.
+        newest = history.generations[history.champion].edits
+        champion = functools.cache(lambda: epoch.surface(history.champion).texts)
         found.unapplied = [
             Unapplied(record.id, record.hypothesis, record.edit.diff(), record.id in carried)
             for record in edits
-            if record.edit.is_in(champion)
+            if record.id in newest or record.edit.is_in(champion())
         ]
         undone = [history.edits[id].edit for id in sorted(history.banned & history.edits.keys())]
-        if kept := [edit for edit in undone if edit.is_in(texts)]:
-            champion = champion or epoch.surface(history.champion).texts
-            found.barred = [edit.diff() for edit in kept if not edit.is_in(champion)]
+        found.barred = [e.diff() for e in undone if e.is_in(texts) and not e.is_in(champion())]
     return found
 
 

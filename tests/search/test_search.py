@@ -1,3 +1,4 @@
+import asyncio
 import random
 import re
 
@@ -11,6 +12,8 @@ from tests.support.memory import MemoryBench
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT, adding, simulated
 from zicato import Proposal, ZicatoError
+from zicato.events import Usage
+from zicato.search.rounds import play
 from zicato.workspace.records import GateOpened, ProposalFinished, SearchFinished
 
 
@@ -99,6 +102,31 @@ def test_when_no_gate_fits_it_says_what_would_and_a_later_evolve_goes_on():
     assert stop.reason == "no_gate_fits" and not bench.history.all(GateOpened)
     bench.evolve(int(re.search(r"--max-runs (\d+)", stop.detail)[1]), proposals=0)
     assert bench.promoted
+
+
+def test_runs_stay_in_flight_while_a_proposal_is_being_written():
+    bench = simulated(0, lambda added, task, *_: "stuck" if task % 2 else "solved")
+    lab, during = bench.lab(1200, proposals=1), []
+
+    async def slow(request):
+        before = bench.budget.runs
+        for _ in range(30):
+            await asyncio.sleep(0)
+        during.append(bench.budget.runs - before)
+
+    lab.proposers = {"slow": slow}
+    asyncio.run(play(lab, 1, 0.05))
+    assert during[0] >= lab.slots
+
+
+def test_a_costly_proposer_leaves_half_of_the_dollars_for_runs():
+    def propose(request):
+        bench.budget.charge(Usage(role="proposer", usd=1.0))
+        return adding(request, f"Follow habit {request.seed}.")
+
+    bench = simulated(0, lambda added, task, *_: "stuck" if task % 2 else "solved", propose)
+    bench.evolve(1200)
+    assert bench.budget.usd == 5
 
 
 def test_the_harmful_line_of_a_proposal_is_dropped_and_the_helpful_one_kept():

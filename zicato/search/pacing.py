@@ -2,6 +2,7 @@
 
 from zicato.search.lab import Lab
 from zicato.search.power import Outlook, Planner
+from zicato.workspace.records import ProposalFinished, SearchFinished
 
 POWER = 0.95  # that the runs kept back should give the gate
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
@@ -25,6 +26,8 @@ class Pacing:
         """`share` is the part of what is left of the budget that this round may spend."""
         self.lab, self.planner, self.share = lab, planner, share
         self._first_run, self._first_proposal = lab.budget.runs, lab.budget.proposals
+        steps = [r for r in lab.history.records if isinstance(r, ProposalFinished | SearchFinished)]
+        self._concluded = bool(steps) and isinstance(steps[-1], SearchFinished)
         self.expect(Outlook(gain=0))
 
     @property
@@ -48,9 +51,9 @@ class Pacing:
         most = whole * gate_share(len(self.lab.board.entries))
         if self._gate_runs <= most:
             return left - self._gate_runs
-        if left > most and self.spent:
+        if left > most and (self.spent or not self._concluded):
             return left
-        # At the very start, what earlier evolves learnt may be worth this one's whole budget.
+        # At the very start, what an earlier search concluded may be worth this whole budget.
         enough = 0.8 if left > most else LEAST_POWER
         return 0 if self.planner.power(self._outlook, left // 2) >= enough else left
 

@@ -49,7 +49,7 @@ def make_plan(
 ) -> Plan:
     """`runs` are earlier ones, which tell what a run costs and how noisy it is."""
     board, scoring, caps = project.board, project.scoring, caps_for(project)
-    runs = [run for run in runs[-5000:] if run.loss is not None]
+    runs = [run for run in runs[-5000:] if run.status == "completed"]  # a crash may cost nothing
     each = fmean(run.usd for run in runs) if runs else 0.0
     affordable = min(caps.runs, caps.usd / each) if each else caps.runs
     repeats = defaultdict(list)

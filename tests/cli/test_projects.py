@@ -134,3 +134,9 @@ def test_the_demo_gains_on_held_out_messages_and_can_be_run_again(empty):
     again = empty.json("demo", ".")
     assert (again["rolled"], empty.read("zicato.toml")) == ([], settings)
     assert again["champion"] != "v0"
+
+
+def test_init_says_when_a_key_in_dotenv_would_be_committed(project):
+    project.write("new/.gitignore", "dist\n")
+    assert "add .env to it" in project.zicato("init", "new").stdout
+    assert project.read("new/.gitignore") == "dist\n"

@@ -55,7 +55,7 @@ def test_every_export_gives_the_same_board(tmp_path, name, text):
         ("a.csv", "question,answer\nyes, please,a\n", {}, "a.csv:2: more cells"),
         ("a.csv", 'question,answer\na,b\n"open,c\nd,e\n', {}, "a.csv:3: a quoted cell"),
         ("a.csv", "question,answer\na,b\na,c\n", {}, "a.csv:3: the same task as a.csv:2"),
-        ("a.csv", "Title\nfoo;bar\na;b\n", {}, "--input; its columns are 'foo', 'bar'"),
+        ("a.csv", "Title\nfoo;bar\na;b\n", {}, "--input, .* columns are 'foo', 'bar'"),
         ("a.csv", "question,bar\na,b\n", {}, "--expected"),
         ("a.csv", "question,answer,label\na,b,c\n", {}, "choose one with --expected"),
         ("a.csv", "q,q,answer\na,b,c\n", {"input": "q"}, "rename one"),
@@ -141,3 +141,17 @@ def test_update_regrades_entries_and_keeps_what_the_user_added(tmp_path):
     assert imported(tmp_path, "a.csv", text, match="meaning").known == 3
     with pytest.raises(InvalidInput, match="the same task"):
         imported(tmp_path, "a.csv", text + "one,eins,\n", update=True)
+
+
+@pytest.mark.parametrize(
+    ("answer", "match", "wordy"),
+    [
+        ("We are open from nine to five on weekdays.", "exact", True),
+        ("We are open from nine to five on weekdays.", "meaning", False),
+        ("opening hours", "exact", False),
+        (list("abcdefghij"), "exact", False),
+    ],
+)
+def test_sentences_that_must_match_word_for_word_are_noticed(tmp_path, answer, match, wordy):
+    text = json.dumps({"question": "When?", "answer": answer})
+    assert imported(tmp_path, "a.jsonl", text, match=match).wordy == wordy

@@ -145,6 +145,12 @@ def import_rows(file: Path, workspace: Path, as_json: bool, **options: Any) -> N
     result = import_entries(store.root / "board.jsonl", file, **options)
     for reason in result.skipped[:SHOWN_SKIPS]:
         say(f"Skipped {reason}", err=True)
+    if result.wordy:
+        say(
+            "The answers are sentences, so only a reply in the same words will pass. To accept "
+            "a paraphrase, import again with `--match meaning --update`.",
+            err=True,
+        )
     differs = note_difference(store)
     if as_json:
         print_json(vars(result) | {"differs_from_frozen": differs})

@@ -50,8 +50,10 @@ def init(
         print_json({"project": str(root.resolve()), "written": written, "kept": kept})
         return
     say(f"Wrote {', '.join(written)} in {root.resolve()}")
-    if kept:
-        say(f"Kept your own {', '.join(kept)}; check that zicato.toml and the board fit them.")
+    if own := [name for name in kept if name != ".gitignore"]:
+        say(f"Kept your own {', '.join(own)}; check that zicato.toml and the board fit them.")
+    if ".gitignore" in kept and b".env" not in read_bytes(root / ".gitignore"):
+        say("Kept your own .gitignore; add .env to it before you put a key there.")
     steps = ["board import FILE" if prompt else "run", "evolve"]
     say("Next: " + ", then ".join(f"`{command_line(step, workspace)}`" for step in steps))
 

@@ -28,6 +28,7 @@ RIVALS = {
     "input": ("input", "question", "message", "query"),
     "expected": ("answer", "output", "reply", "response", "solution", "label", "result"),
 }
+SENTENCE_WORDS = 8
 SAME_MEANING = (
     "Does the reply give the same answer as the reference? Wording, order, length and added "
     "detail do not matter. Score 10 if it says all that the reference says and contradicts none "
@@ -51,6 +52,7 @@ class Imported:
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     known: int = 0  # rows that the board, or an earlier row, has already
+    wordy: bool = False  # most answers are sentences, which a right reply will seldom repeat
     skipped: list[str] = field(default_factory=list)  # why, for each
 
 
@@ -121,6 +123,9 @@ def import_entries(
         raise InvalidInput(*problems or [f"{file.name}: there are no rows under the header"])
     if not (new or changes or result.known):
         raise InvalidInput(*result.skipped[:3], f"nothing was imported from {file.name}")
+    answers = [text for _, text in first.values() if not text.startswith(("{", "["))]
+    long = sum(len(text.split()) >= SENTENCE_WORDS for text in answers)
+    result.wordy = match != "meaning" and long > len(first) / 2
     if changes:
         update_entries(board, changes)
         result.updated = list(changes)
@@ -162,7 +167,10 @@ def _columns(
         return found[0] if found else None
 
     if not (asked := find("input", input)):
-        raise InvalidInput(f"{file}: name the header of the tasks' column with --input; {listing}")
+        raise InvalidInput(
+            f"{file}: name the header of the tasks' column with --input, or add a header row if "
+            f"there is none; {listing}"
+        )
     known = {column_key(column) for column in columns}
     names = [n for tag in tags for n in ([tag] if column_key(tag) in known else tag.split(","))]
     found = [find("tags", name) for name in names] or [find("tags", None)]

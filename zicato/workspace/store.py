@@ -140,7 +140,9 @@ class Workspace:
         if not epochs and not (self.root / "zicato.toml").exists():
             raise no_project(self.root)
         if not epochs:
-            raise InvalidInput(f"{self.path} has no epoch yet; run `zicato evolve` first")
+            raise InvalidInput(
+                f"{self.path} has no epoch yet; `zicato run` or `zicato evolve` opens one"
+            )
         for epoch in reversed(epochs):
             if name in (None, epoch.id, epoch.id.partition("_")[2]):
                 return epoch

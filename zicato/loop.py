@@ -62,7 +62,7 @@ def dry_run(workspace: Workspace, project: Project, options: Options) -> Plan:
     latest = workspace.latest()
     rolled = _rolled(latest, project, options)
     stays = latest and not rolled and not latest.outline.closed
-    runs = latest.history.runs if latest else ()
+    runs = latest.latest_runs() if latest else ()
     return _plan(project, runs, latest.id if latest and stays else None, rolled, options)
 
 

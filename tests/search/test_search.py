@@ -13,6 +13,7 @@ from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT, adding, simulated
 from zicato import Proposal, ZicatoError
 from zicato.events import Usage
+from zicato.search import fitting
 from zicato.search.rounds import play
 from zicato.workspace.records import GateOpened, ProposalFinished, SearchFinished
 
@@ -129,7 +130,10 @@ def test_a_costly_proposer_leaves_half_of_the_dollars_for_runs():
     assert bench.budget.usd == 5
 
 
-def test_the_harmful_line_of_a_proposal_is_dropped_and_the_helpful_one_kept():
+@pytest.mark.parametrize("many_runs", [fitting.MANY_RUNS, 60])
+def test_the_harmful_line_of_a_proposal_is_dropped_and_the_helpful_one_kept(many_runs, monkeypatch):
+    monkeypatch.setattr(fitting, "MANY_RUNS", many_runs)
+
     def act(added, task, rng, session):
         if task % 3 == 0 and "Check the date." not in added:
             session.observe_tool("book", {}, error="bad date")

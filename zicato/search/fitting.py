@@ -14,7 +14,7 @@ from zicato.search.remedies import Cover, Remedies
 from zicato.stats import Floats
 from zicato.workspace.records import EditRecord
 
-LARGE = 500_000  # runs x factors; so much evidence moves little from one fit to the next
+MANY_RUNS = 3000
 
 Factor = tuple[int, ...]  # one edit, or a pair
 
@@ -38,6 +38,8 @@ def fit(
     data, modes, unit = evidence.observations(targets)
     column = {mode: index for index, mode in enumerate(modes)}
     aim, entries = np.array([column[mode] for mode in targets], np.intp), len(data.weights)
+    plenty = len(data.entry) >= MANY_RUNS
+    pairs = [] if plenty else pairs
     factors = [*((index,) for index in range(len(records))), *pairs]
     sorts = [harms.EXAMPLE if record.example else harms.EDIT for record in records]
     sort = np.array(sorts + [harms.PAIR] * len(pairs), np.intp)
@@ -59,12 +61,15 @@ def fit(
 
     present = data.edits[:, [f[0] for f in factors]] * data.edits[:, [f[-1] for f in factors]]
     run_hazard = np.full(len(data.entry), 0.4)
-    turns = 1 if present.size > LARGE else 2
+    turns = 1 if plenty else 2  # so much evidence moves little from one fit to the next
     for _ in range(turns if last or not records else 4 * turns):
         stray = harms.accidents(data, present, added, background, run_hazard)
         accident = stray * faces[data.failures.mode]
         helps = remedies.fit_remedies(data, aim, type_prior, cover, levels, accident)
-        hurts = harms.fit_harms(data, present, sort, helps, added, priors, faces)
+        if plenty:
+            hurts = harms.regress_harms(data, sort, helps, faces)
+        else:
+            hurts = harms.fit_harms(data, present, sort, helps, added, priors, faces)
         cover, levels, run_hazard = helps.cover, helps.prior, helps.run_hazard
         added, priors, faces, background = hurts.added, hurts.priors, hurts.faces, hurts.background
     return Fit(data, modes, unit, aim, factors, helps, hurts)

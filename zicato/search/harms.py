@@ -105,6 +105,36 @@ def fit_harms(
     )
 
 
+def regress_harms(data: Observations, sorts: Ints, remedies: Remedies, faces: Floats) -> Harms:
+    """The same from a regression within entries, for when there are thousands of runs.
+
+    So many show harm in the mean, and would make `fit_harms` swing between blaming all and none.
+    An edit's clashes with those that it runs beside count as its own harm.
+    """
+    excess = data.failure + np.expm1(-(1 + MISLABELLED) * remedies.run_hazard)
+    runs = np.maximum(data.runs, 1)
+    usual = (data.by_entry(data.edits) / runs[:, None]).astype(np.float32)
+    centred = data.edits - usual[data.entry]
+    # By weight, not by how often an entry was picked; but a run or two cannot speak for an entry.
+    weight = (data.weights / (runs + np.median(runs)))[data.entry].astype(np.float32)
+    weighted = centred * (weight / weight.mean())[:, None]
+    inverse = np.linalg.inv(weighted.T @ centred + np.eye(len(sorts)))
+    effect = inverse @ (weighted.T @ excess.astype(np.float32))
+    noise = (excess - (data.by_entry(excess) / runs)[data.entry]).var()
+    variance = noise * (
+        ((inverse @ (weighted.T @ weighted)) * inverse).sum(axis=1) + np.diag(inverse) ** 2
+    )
+    shown = (
+        (1 - data.failure.mean()) * TYPES @ RISK
+    )  # only a run that would have passed can be hurt
+    misfit = (effect[:, None] - shown) ** 2 / (variance[:, None] + (0.2 * shown) ** 2 + 1e-5)
+    types = normalised(np.log(PRIORS[sorts]) - misfit / 2)
+    added = np.tile(types @ TYPES @ ADDED, (len(runs), 1))
+    priors = np.vstack([PRIORS[:PAIR], np.eye(len(TYPES))[0]])
+    size, background = np.tile(TYPES @ RISK, (len(sorts), 1)), np.full(len(runs), BACKGROUND[1])
+    return Harms(types, size, added, np.zeros_like(added), background, priors, faces)
+
+
 class _Blame:
     """The failures, each with the factors that might be to blame."""
 

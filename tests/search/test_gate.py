@@ -54,7 +54,7 @@ def test_intervals_match_jeffreys_and_stay_open_when_all_values_agree():
 @pytest.mark.parametrize("scenario", scenarios.NO_BETTER)
 def test_a_challenger_that_is_no_better_is_seldom_promoted(scenario):
     decisions = [scenario(seed).gate(EDITED, 100).decision for seed in range(8)]
-    never = scenario in (scenarios.dodging, scenarios.sometimes_crashes)
+    never = scenario in (scenarios.dodging, scenarios.sometimes_crashes, scenarios.quiet_quitter)
     assert decisions.count("promoted") <= (0 if never else 1)
 
 
@@ -75,6 +75,18 @@ def test_less_drift_does_not_make_up_for_a_lower_score():
 
     assert bench_of(act).gate(EDITED, 60).reason == "its mean score fell"
     assert bench_of(act, pass_rate_monotonicity=False).gate(EDITED, 60).decision == "promoted"
+
+
+def test_less_drift_is_promoted_only_if_the_score_is_shown_to_hold():
+    def act(edited, task, session, swap):
+        if not edited:
+            session.drift("blocked", "critical")
+        return "solved" if (task % 2 == 0) != (edited and swap) else "stuck"
+
+    steady = bench_of(lambda *run: act(*run, swap=False)).gate(EDITED, 100)
+    unsteady = bench_of(lambda *run: act(*run, swap=True)).gate(EDITED, 100)
+    assert steady.score_gain.value == unsteady.score_gain.value == 0
+    assert (steady.decision, unsteady.decision) == ("promoted", "deferred")
 
 
 def test_a_rise_in_critical_drifts_is_refused_despite_a_gain():

@@ -124,9 +124,8 @@ def regress_harms(data: Observations, sorts: Ints, remedies: Remedies, faces: Fl
     variance = noise * (
         ((inverse @ (weighted.T @ weighted)) * inverse).sum(axis=1) + np.diag(inverse) ** 2
     )
-    shown = (
-        (1 - data.failure.mean()) * TYPES @ RISK
-    )  # only a run that would have passed can be hurt
+    # Only a run that would have passed can be hurt.
+    shown = (1 - data.failure.mean()) * TYPES @ RISK
     misfit = (effect[:, None] - shown) ** 2 / (variance[:, None] + (0.2 * shown) ** 2 + 1e-5)
     types = normalised(np.log(PRIORS[sorts]) - misfit / 2)
     added = np.tile(types @ TYPES @ ADDED, (len(runs), 1))

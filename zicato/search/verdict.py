@@ -13,6 +13,7 @@ from zicato.stats import Floats, gaffke_p, mean_interval, z_score
 from zicato.workspace.records import Decision, Estimate, GateClosed, GateOpened, RunFinished
 
 NO_BETTER = "it did no better than the champion"
+SCORE_SLACK = 0.05
 RISING = 0.05  # the chance under which a rise in critical drifts or lost runs counts as evidence
 
 
@@ -116,7 +117,15 @@ def _rule(
     if len(board.entries) >= LARGE_BOARD and z_score(fresh) <= UNQUOTED_Z:
         decision: Decision = "deferred" if fresh.sum() > 0 else "rejected"
         return decision, "its gain does not show on the entries that its proposer never saw"
+    if scoring.pass_rate_monotonicity and _may_have_fallen(scores):
+        return "deferred", "its loss is lower, but these runs cannot rule out a lower score"
     return "promoted", f"it is better than the champion (p = {p_value:.2g})"
+
+
+def _may_have_fallen(scores: Floats) -> bool:
+    """Less drift can win a small gate outright, on too few pairs to show a loss of score."""
+    error = scores.std() / len(scores) ** 0.5 if len(scores) else 0.0
+    return bool(error and scores.mean() - 2 * error < -SCORE_SLACK)
 
 
 def _rising(ups: int, downs: int) -> bool:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from zicato.workspace.records import (
     EditRecord,
+    EditsRejected,
     EpochClosed,
     EpochOpened,
     Estimate,
@@ -40,6 +41,7 @@ class History:
         self.edits: dict[str, EditRecord] = {}
         self.effects: dict[str, Estimate] = {}
         self.banned: set[str] = set()
+        self.rejections: dict[str, str] = {}  # why the user banned an edit
         self.open_gate: GateOpened | None = None
         self.runs: list[RunFinished] = []
         self.unfinished: dict[str, RunStarted] = {}
@@ -78,7 +80,13 @@ class History:
             case RolledBack():
                 self.champion, self.open_gate = record.to, None
                 self.banned.update(record.banned)
+            case EditsRejected():
+                self.banned.update(record.ids)
+                self.rejections |= dict.fromkeys(record.ids, record.why)
+                self.champion = record.champion or self.champion
+                self.open_gate = None  # either of its sides may hold a rejected edit
             case EpochOpened():
+                self.rejections |= record.rejections
                 self.edits |= {edit.id: edit for edit in record.inherited}
                 self.banned.update(record.banned)
             case EpochClosed():

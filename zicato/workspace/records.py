@@ -101,6 +101,7 @@ class EpochOpened(Record):
     conflicts: tuple[Refusal, ...] = ()  # edits that lost to the user's own change
     inherited: tuple[EditRecord, ...] = ()  # tried before, and never promoted
     banned: tuple[str, ...] = ()
+    rejections: dict[str, str] = Field(default_factory=dict)  # the user's reasons, by edit
 
 
 class EpochClosed(Record):
@@ -176,6 +177,8 @@ class RunFinished(RunLabel, Record):
     symptoms: tuple[Symptom, ...] = ()
     reply: str = ""  # cut short; the whole of it is among the run's events
     metrics: dict[str, Any] = Field(default_factory=dict)
+    reads: tuple[str, ...] = ()  # what the agent read of the board, the checks and the workspace
+    models: tuple[str, ...] = ()  # the ids that the provider served to the agent
     runtime_ms: int = 0
     tokens_spent: int = 0
     usd: float = 0.0
@@ -204,6 +207,8 @@ class Loss(RunLabel):
     expectation_result: dict[str, Any] | None = None
     symptoms: tuple[Symptom, ...] = ()
     reply: str = ""
+    reads: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
     runtime_ms: int = 0
     tokens_spent: int = 0
     usd: float = 0.0
@@ -286,6 +291,15 @@ class RolledBack(Record):
     type: str = "rolled_back"
     to: str
     banned: tuple[str, ...] = ()
+
+
+class EditsRejected(Record):
+    """The user does not want these edits, so they are never tried or carried again."""
+
+    type: str = "edits_rejected"
+    ids: tuple[str, ...]
+    why: str = ""
+    champion: str | None = None  # the generation without them, if the champion had any
 
 
 RECORDS: dict[str, type[Record]] = {

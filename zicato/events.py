@@ -120,8 +120,10 @@ class Checked(Event):
     kind: str = "checked"
     passed: bool
     score: float
-    detail: str = ""
+    detail: str = ""  # the check's feedback
     metrics: dict[str, Any] = field(default_factory=dict)
+    causes: list[str] = field(default_factory=list)  # each fault, in words that entries can share
+    answer: str = ""  # the part of the reply that was compared, if it was not the whole
 
 
 @dataclass(kw_only=True)

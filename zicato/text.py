@@ -1,12 +1,67 @@
-"""Keeping other people's text as text: in a prompt, in Markdown and on a terminal."""
+"""Other people's text: reading it, and keeping it text in a prompt, in Markdown or a terminal."""
 
+import functools
 import hashlib
+import itertools
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
 
 from zicato.events import Event, Handoff, Reasoning, Reply, ToolObserved, UserTurn
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SCRIPTS = {
+    "han": re.compile("[\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"),
+    "hiragana": re.compile("[\u3041-\u309f]"),
+    "katakana": re.compile("[\u30a1-\u30ff\uff66-\uff9f]"),
+    "thai": re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"),  # Lao, Burmese and Khmer too
+}
+# Without a dictionary these scripts split only into letters. Each counts as this part of a word:
+# rough figures, from a Chinese word of under two characters and a Thai one of about three letters.
+_WORDS_PER_LETTER = {"han": 0.6, "thai": 0.3}
+
+
+def without_thinking(text: str) -> str:
+    """A reply without the `<think>` block that a reasoning model puts before its answer."""
+    opening = re.compile(r"\s*<(think|thinking)>\s*", re.I)
+    if not opening.match(text):
+        # Some chat templates write the opening tag themselves. Data or prose may only mention one.
+        end = re.search(r"(?<![ `'\"])</think>|</think>(?=\r?\n)", text)
+        if not end or "<think>" in text[: end.start()] or re.match(r'\s*(?:[{\["]|```)', text):
+            return text
+        return text[end.end() :].lstrip()
+    while block := opening.match(text):
+        end = re.search(rf"</{block[1]}>\s*", text, re.I)
+        text = text[end.end() :] if end else ""  # cut off before it answered
+    return text
+
+
+def words(text: str) -> list[str]:
+    """In lower case. Each Chinese character is one, and so is each run of kana."""
+    if text.isascii():
+        return re.findall(r"\w+", text.lower())
+    return list(_words(unicodedata.normalize("NFKC", text).casefold()))
+
+
+def word_count(text: str) -> int:
+    """About as many as the same text would have in a language that spaces its words."""
+    return round(sum(_WORDS_PER_LETTER.get(script_of(word[0]), 1) for word in words(text)))
+
+
+@functools.cache
+def script_of(char: str) -> str:
+    """The name of a script with no spaces; "spaced" for another letter, mark or digit; or empty."""
+    if char != "_" and unicodedata.category(char)[0] not in "LMN":
+        return ""
+    return next((name for name, letters in _SCRIPTS.items() if letters.match(char)), "spaced")
+
+
+def _words(text: str) -> Iterator[str]:
+    for script, run in itertools.groupby(text, script_of):
+        if script in _WORDS_PER_LETTER:
+            yield from re.findall(r".\W*", "".join(run))  # a letter with its marks
+        elif script:
+            yield "".join(run)
 
 
 def clip(text: str, limit: int) -> str:

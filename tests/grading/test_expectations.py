@@ -1,5 +1,10 @@
 import math
+import socket
+from types import SimpleNamespace
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
+import httpx2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +13,7 @@ from hypothesis import strategies as st
 from tests.support.project import SETTINGS, entry
 from zicato.events import Reply, UserTurn
 from zicato.grading.expectations import check, read_outcome
+from zicato.grading.outages import is_outage
 
 PERSON = {"type": "object", "properties": {"age": {"type": "number"}}, "required": ["age"]}
 
@@ -26,6 +32,7 @@ def passes(kind, spec, *replies, reads="final_output"):
         ("regex", r"slide \d", "see slide 3", True),
         ("regex", r"^slide", "see slide 3", False),
         ("json_schema", PERSON, ' {"age": 3}\n', True),
+        ("json_schema", PERSON, '```json\n{"age": 3}\n```', True),
         ("json_schema", PERSON, '{"age": "3"}', False),
         ("json_schema", PERSON, '{"age": NaN}', False),
         ("json_schema", PERSON, 'Here: {"age": 3}', False),
@@ -69,6 +76,44 @@ def test_any_other_shape_is_a_contract_error(outcome):
     checked = read_outcome(outcome)
     assert (checked.score, checked.passed) == (0, False)
     assert "contract error" in checked.detail
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        (False, "too long"),
+        (0, {"words": 9}, "too long"),
+        (0.0, "too long", {"words": 9}),
+        {"score": False, "feedback": "too long"},
+        SimpleNamespace(score=0.0, feedback="too long"),
+    ],
+)
+def test_feedback_becomes_the_detail(outcome):
+    checked = read_outcome(outcome)
+    assert (checked.score, checked.detail) == (0, "too long")
+
+
+def raised_by(action):
+    with pytest.raises(Exception) as caught:
+        action()
+    return caught.value
+
+
+def test_a_network_error_is_an_outage_unless_it_may_be_about_the_agents_work():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        stalled = raised_by(lambda: build_opener(ProxyHandler({})).open(url, timeout=0.01))
+    refused = raised_by(lambda: build_opener(ProxyHandler({})).open(url))
+    wrapped = RuntimeError("cannot log")
+    wrapped.__cause__ = raised_by(lambda: httpx2.get(url, trust_env=False))
+    busy = httpx2.Response(429, request=httpx2.Request("GET", url))
+    down = HTTPError(url, 502, "Bad Gateway", None, None)
+    assert all(map(is_outage, [stalled, refused, wrapped, raised_by(busy.raise_for_status), down]))
+
+    absent = HTTPError(url, 404, "Not Found", None, None)
+    no_url = raised_by(lambda: build_opener().open("nonsense://x"))
+    others = [absent, no_url, TimeoutError(), BrokenPipeError(), FileNotFoundError(), KeyError()]
+    assert not any(map(is_outage, others))
 
 
 @given(st.floats() | st.integers())

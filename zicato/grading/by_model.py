@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from zicato.contract.entry import Entry, Rubric
 from zicato.contract.scoring import Scoring
@@ -12,7 +12,7 @@ from zicato.grading.detectors import ADVISORY, turns
 from zicato.grading.judging import EVIDENCE_LENGTH, Rule, Subject, judge, object_schema
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway, parse_reply
-from zicato.text import clip, narrate, quote
+from zicato.text import clip, narrate, quote, without_thinking
 
 STEP_LIMIT = 30_000
 RUN_LIMIT = 200_000
@@ -40,6 +40,13 @@ class _Grade(BaseModel):
     evidence: str
     score: float
 
+    @field_validator("score", mode="before")
+    @classmethod
+    def _not_a_bool(cls, score: object) -> object:
+        if isinstance(score, bool):
+            raise ValueError("it must be a number on the scale")
+        return score
+
 
 def needs_model(entry: Entry, scoring: Scoring) -> bool:
     rubric = entry.expectation is not None and entry.expectation.kind == "rubric"
@@ -55,6 +62,7 @@ def rubric_work(events: Sequence[Event], reads: str) -> str:
     spoken: list[Event] = [event for event in events if isinstance(event, UserTurn | Reply)]
     if reads == "final_output":
         spoken = [event for event in (last(UserTurn, events), last(Reply, events)) if event]
+    spoken = [Reply(text=without_thinking(e.text)) if isinstance(e, Reply) else e for e in spoken]
     return narrate(spoken, STEP_LIMIT)
 
 

@@ -2,84 +2,106 @@
 
 import math
 import numbers
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from zicato import predicates
 from zicato.errors import Unavailable
 from zicato.events import Checked, Ended, Event, Reply, conversation, last, only, tool_calls
-from zicato.files import parse_json
+from zicato.grading.outages import is_outage
 from zicato.imports import call_sync, load
 from zicato.plugins import RunResult
-from zicato.text import clip
+from zicato.predicates.finding import Finding
+from zicato.text import clip, without_thinking
 
-
-def text_read(expectation: Mapping[str, Any], events: Sequence[Event]) -> str:
-    replies = [reply.text for reply in only(Reply, events)]
-    return "\n".join(replies if expectation["reads"] == "conversation_end" else replies[-1:])
+FEEDBACK_LENGTH = 4000
 
 
 def check(
     expectation: Mapping[str, Any], events: Sequence[Event], about: Mapping[str, Any]
 ) -> Checked:
     """`about` has the RunResult fields that the events do not give."""
-    kind, spec, text = expectation["kind"], expectation["spec"], text_read(expectation, events)
-    if kind == "expected_text":
-        return _verdict(spec in text, f"the reply lacks {clip(spec, 200)!r}")
-    if kind == "regex":
-        return _verdict(
-            bool(re.search(spec, text)), f"the reply does not match /{clip(spec, 200)}/"
-        )
-    if kind == "json_schema":
-        return _against_schema(spec, text)
+    kind = expectation["kind"]
+    spec = expectation["spec"]
+    if kind != "predicate":
+        read = RunResult(final_output=_text_read(expectation, events))
+        return _from_finding(predicates.run_check(kind, spec, read))
     predicate = load(spec)
+    result = _run_result(events, about)
+    if getattr(predicate, "__module__", "") == predicates.__name__:
+        return _from_finding(predicates.run_check(predicate.__name__, result.expected, result))
     try:
-        return read_outcome(call_sync(predicate, _run_result(events, about)))
-    except Unavailable:
-        raise  # the predicate could not do its job, which says nothing about the agent
+        return read_outcome(call_sync(predicate, result))
     except (Exception, SystemExit) as error:
-        return _verdict(False, clip(f"the predicate raised {type(error).__name__}: {error}", 1000))
+        raised = clip(f"the predicate raised {type(error).__name__}: {error}", 1000)
+        if is_outage(error):  # it could not do its job, which says nothing about the agent
+            raise Unavailable(raised) from error
+        return Checked(passed=False, score=0.0, detail=raised)
 
 
 def read_outcome(outcome: object) -> Checked:
-    """A predicate's return value: a bool, a score, or a score with metrics."""
-    value, metrics = outcome, {}
-    if isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[1], Mapping):
-        value, metrics = outcome[0], dict(outcome[1])
-    is_bool = type(value).__name__ in ("bool", "bool_")  # numpy's too
-    if is_bool and value is outcome:
-        return _verdict(bool(value), "")
-    if is_bool or not isinstance(value, numbers.Real):
-        return _verdict(
-            False,
-            f"contract error: the predicate returned {clip(repr(outcome), 80)}; "
-            "return a bool, a float, or (float, metrics)",
+    """A predicate's return value: a bool or a score, alone or with metrics and feedback."""
+    if isinstance(outcome, Finding):
+        return _from_finding(outcome)
+    value, metrics, feedback = _parts(outcome)
+    if _is_bool(value):
+        value = float(value)
+    if not (
+        isinstance(value, numbers.Real)
+        and isinstance(metrics, Mapping)
+        and isinstance(feedback, str)
+    ):
+        detail = (
+            f"contract error: the predicate returned {clip(repr(outcome), 80)}; return a bool, "
+            "a float, (score, feedback), (float, metrics) or (score, metrics, feedback)"
         )
+        return Checked(passed=False, score=0.0, detail=detail)
     score = 0.0 if math.isnan(value) else min(1.0, max(0.0, float(value)))
-    return Checked(passed=score > 0, score=score, metrics=metrics)
+    detail = clip(feedback, FEEDBACK_LENGTH)
+    return Checked(passed=score > 0, score=score, metrics=dict(metrics), detail=detail)
 
 
-def _verdict(passed: bool, complaint: str) -> Checked:
-    return Checked(passed=passed, score=float(passed), detail="" if passed else complaint)
+def _parts(outcome: Any) -> tuple[Any, Any, Any]:
+    """Its score, metrics and feedback, not yet checked."""
+    match outcome:
+        case tuple((value, str() | None as feedback)):
+            return value, {}, feedback or ""
+        case tuple((value, metrics)) if not _is_bool(value):  # the board format rules that out
+            return value, metrics, ""
+        case tuple((value, str(feedback), metrics)) | tuple((value, metrics, feedback)):
+            return value, metrics, feedback or ""
+        case {"score": value, **rest} if rest.keys() <= {"metrics", "feedback"}:
+            return value, rest.get("metrics", {}), rest.get("feedback") or ""
+        case object(score=value, feedback=feedback):  # such as the dspy.Prediction of a GEPA metric
+            return value, {}, feedback or ""
+    return outcome, {}, ""
 
 
-def _against_schema(schema: Any, text: str) -> Checked:
-    from jsonschema import exceptions, validators
-    from referencing import Registry
+def _is_bool(value: object) -> bool:
+    return type(value).__name__ in ("bool", "bool_")  # numpy's too
 
-    try:
-        value = parse_json(text)
-    except ValueError as error:
-        return _verdict(False, f"the reply is not JSON: {error}")
-    # An empty registry has no way to retrieve anything, so a remote $ref is never fetched.
-    validator = validators.validator_for(schema)(schema, registry=Registry())
-    fault = exceptions.best_match(validator.iter_errors(value))
-    return _verdict(not fault, clip(f"{fault.json_path}: {fault.message}", 500) if fault else "")
+
+def _from_finding(finding: Finding) -> Checked:
+    return Checked(
+        passed=finding.score,
+        score=float(finding.score),
+        detail=clip(finding.feedback, FEEDBACK_LENGTH),
+        causes=list(finding.causes),
+        answer=clip(finding.answer, FEEDBACK_LENGTH),
+    )
+
+
+def _text_read(expectation: Mapping[str, Any], events: Sequence[Event]) -> str:
+    replies = [reply.text for reply in only(Reply, events)]
+    if expectation["reads"] == "final_output":
+        return replies[-1] if replies else ""
+    return "\n".join(map(without_thinking, replies))
 
 
 def _run_result(events: Sequence[Event], about: Mapping[str, Any]) -> RunResult:
-    replies, ended = [reply.text for reply in only(Reply, events)], last(Ended, events)
+    replies = [reply.text for reply in only(Reply, events)]
+    ended = last(Ended, events)
     return RunResult(
         **{**about, "scratch": Path(about["scratch"]), "workdir": Path(about["workdir"])},
         final_output=replies[-1] if replies else "",

@@ -73,6 +73,7 @@ def grade(
         "abort_reason": reason,
         "interrupted": ended is None,
         "reply": clip(reply.text, SYMPTOM_LENGTH) if reply else "",
+        "models": sorted({item.model for item in usage if item.role == "agent" and item.model}),
         "runtime_ms": ended.runtime_ms if ended else 0,
         "tokens_spent": _tokens(usage),
         "usd": sum(item.usd or 0.0 for item in usage),

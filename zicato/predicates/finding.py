@@ -1,0 +1,17 @@
+"""What a built-in check says about a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """True if the run passes. A user's predicate may return one as it is."""
+
+    score: bool
+    feedback: str = ""
+    causes: Sequence[str] = ()  # each fault, in words that other entries can share
+    answer: str = ""  # the part of the reply that was compared, if it was not the whole
+
+    def __bool__(self) -> bool:
+        return self.score

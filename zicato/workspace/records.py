@@ -32,6 +32,7 @@ class Symptom(Stored):
     kind: str  # a drift kind, custom:<judge>, aborted or failed
     source: str = ""  # the tool, if any
     text: str = ""
+    cause: str = ""  # what the check says went wrong, in words that other entries can share
     loss: float = 0.0
 
 
@@ -177,6 +178,7 @@ class RunFinished(RunLabel, Record):
     symptoms: tuple[Symptom, ...] = ()
     reply: str = ""  # cut short; the whole of it is among the run's events
     metrics: dict[str, Any] = Field(default_factory=dict)
+    tools: tuple[str, ...] = ()  # one for each call that succeeded, in order
     reads: tuple[str, ...] = ()  # what the agent read of the board, the checks and the workspace
     models: tuple[str, ...] = ()  # the ids that the provider served to the agent
     runtime_ms: int = 0
@@ -207,6 +209,7 @@ class Loss(RunLabel):
     expectation_result: dict[str, Any] | None = None
     symptoms: tuple[Symptom, ...] = ()
     reply: str = ""
+    tools: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
     runtime_ms: int = 0

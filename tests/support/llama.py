@@ -80,7 +80,7 @@ def _convert(source, target):
     _add_tokenizer(writer, source, config)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weights in _tensors(source / "model.safetensors"):
+    for name, weights in tensors(source / "model.safetensors"):
         if count := heads.get(name.split(".")[-2]):
             # Within a head, transformers rotates two halves and llama.cpp rotates adjacent pairs.
             halves = weights.reshape(count, 2, -1, weights.shape[1])
@@ -112,7 +112,7 @@ def _add_tokenizer(writer, source, config):
     writer.add_chat_template(_json(source / "tokenizer_config.json")["chat_template"])
 
 
-def _tensors(path):
+def tensors(path):
     """numpy has no bfloat16, but one is just the upper half of a float32."""
     data = np.memmap(path, np.uint8, "r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")

@@ -8,7 +8,18 @@ import sys
 
 import click
 
-from zicato.cli import board, epoch, evolve, judges, projects, reading, report, shape, taking
+from zicato.cli import (
+    board,
+    epoch,
+    evolve,
+    judges,
+    projects,
+    reading,
+    report,
+    shape,
+    status,
+    taking,
+)
 from zicato.cli.common import Commands
 
 SECTIONS = {
@@ -48,7 +59,7 @@ cli = Zicato(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(package_name="zicato")(cli)
-for module in (projects, evolve, board, epoch, reading, report, taking, shape, judges):
+for module in (projects, evolve, board, epoch, reading, status, report, taking, shape, judges):
     for command in module.COMMANDS:
         cli.add_command(command)
 _polish(cli)

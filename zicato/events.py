@@ -98,6 +98,14 @@ class Noted(Event):
 
 
 @dataclass(kw_only=True)
+class FileRead(Event):
+    """The agent read the board, a module of the checks, or something in the workspace."""
+
+    kind: str = "file_read"
+    path: str  # from the project root: board.jsonl, checks.py, or .zicato for all that is in it
+
+
+@dataclass(kw_only=True)
 class DriftReported(Event):
     kind: str = "drift"
     drift_kind: str
@@ -123,7 +131,7 @@ class Checked(Event):
     detail: str = ""  # the check's feedback
     metrics: dict[str, Any] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)  # each fault, in words that entries can share
-    answer: str = ""  # the part of the reply that was compared, if it was not the whole
+    answer: str | None = None  # what was compared, where the detail says only that it differs
 
 
 @dataclass(kw_only=True)

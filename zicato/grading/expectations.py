@@ -88,7 +88,7 @@ def _from_finding(finding: Finding) -> Checked:
         score=float(finding.score),
         detail=clip(finding.feedback, FEEDBACK_LENGTH),
         causes=list(finding.causes),
-        answer=clip(finding.answer, FEEDBACK_LENGTH),
+        answer=finding.answer and clip(finding.answer, FEEDBACK_LENGTH),
     )
 
 

@@ -10,15 +10,17 @@ from zicato.events import (
     Checked,
     Ended,
     Event,
+    FileRead,
     GradingFailed,
     ProviderFailed,
     Reply,
+    ToolObserved,
     Usage,
     last,
     only,
 )
 from zicato.grading.detectors import Drift, detect
-from zicato.text import clip
+from zicato.text import clip, without_thinking
 from zicato.workspace.records import DriftCount, Loss, RunLabel, Status, Symptom
 
 HALF_DRIFT = 10  # the drift loss at which its term reaches half of drift_weight
@@ -65,14 +67,18 @@ def grade(
     has_expectation: bool = True,
 ) -> Loss:
     status, reason = status_of(events)
-    ended, usage, reply = last(Ended, events), only(Usage, events), last(Reply, events)
+    ended = last(Ended, events)
+    usage = only(Usage, events)
+    reply = last(Reply, events)
     fields: dict[str, Any] = {name: getattr(run, name) for name in RunLabel.model_fields}
     fields |= {
         "epoch_id": epoch_id,
         "status": status,
         "abort_reason": reason,
         "interrupted": ended is None,
-        "reply": clip(reply.text, SYMPTOM_LENGTH) if reply else "",
+        "reply": clip(without_thinking(reply.text), SYMPTOM_LENGTH) if reply else "",
+        "tools": _tools(events),
+        "reads": sorted({read.path for read in only(FileRead, events)}),
         "models": sorted({item.model for item in usage if item.role == "agent" and item.model}),
         "runtime_ms": ended.runtime_ms if ended else 0,
         "tokens_spent": _tokens(usage),
@@ -104,6 +110,10 @@ def grade(
     for drift, cost in zip(drifts, costs, strict=True):
         if drift.kind.startswith("custom:"):
             by_judge[drift.kind.removeprefix("custom:")] += cost
+    if status == "aborted":
+        symptoms = [Symptom(kind="aborted", text=clip(reason, SYMPTOM_LENGTH), loss=loss)]
+    else:
+        symptoms = _symptoms(loss, missed, drifts, costs, checked, fields["reply"])
     counts = Counter((str(drift.kind), str(drift.severity)) for drift in drifts)
     return Loss(
         **fields,
@@ -111,7 +121,7 @@ def grade(
         drift_loss=drift_loss,
         drift_counts=tuple(DriftCount(kind=k, severity=s, count=n) for (k, s), n in counts.items()),
         per_judge_loss=by_judge,
-        symptoms=_symptoms(loss, drifts, costs, _outcome(reason, missed, checked, fields["reply"])),
+        symptoms=tuple(symptoms) if loss else (),
     )
 
 
@@ -124,6 +134,17 @@ def _tokens(usage: Sequence[Usage]) -> int:
     return sum(item.tokens for item in usage)
 
 
+def _tools(events: Sequence[Event]) -> list[str]:
+    """Every journal line holds these, so a tool's calls after its second are left out."""
+    times: Counter[str] = Counter()
+    names = []
+    for call in only(ToolObserved, events):
+        if not call.is_error and times[call.tool_name] < 2:
+            times[call.tool_name] += 1
+            names.append(call.tool_name)
+    return names
+
+
 def _cost(drift: Drift, scoring: Scoring) -> float:
     severity: float = getattr(scoring.severity_weights, drift.severity)
     if (judge := drift.kind.removeprefix("custom:")) != drift.kind:
@@ -131,28 +152,48 @@ def _cost(drift: Drift, scoring: Scoring) -> float:
     return severity * scoring.per_kind_weights.get(DriftKind(drift.kind), 1.0)
 
 
-def _outcome(abort_reason: str, missed: float, checked: Checked | None, reply: str) -> Symptom:
-    if abort_reason:
-        return Symptom(kind="aborted", text=clip(abort_reason, SYMPTOM_LENGTH))
-    if checked and missed:
-        return Symptom(kind="failed", source=clip(checked.detail, SYMPTOM_LENGTH), text=reply)
-    return Symptom(kind="cost", text="time or tokens")
-
-
 def _symptoms(
-    loss: float, drifts: Sequence[Drift], costs: Sequence[float], outcome: Symptom
-) -> tuple[Symptom, ...]:
-    """Share a run's loss among its drifts, which point at a cause; without any, its outcome."""
+    loss: float,
+    missed: float,
+    drifts: Sequence[Drift],
+    costs: Sequence[float],
+    checked: Checked | None,
+    reply: str,
+) -> list[Symptom]:
+    """Share a completed run's loss among the things that point at its cause."""
     shares: dict[tuple[str, str, str], float] = defaultdict(float)
     for drift, cost in zip(drifts, costs, strict=True):
         # A drift that the agent recovered from is a poor explanation of a failure.
-        if cost and (drift.severity != "info" or outcome.kind == "cost"):
+        if cost and (drift.severity != "info" or not missed):
             shares[str(drift.kind), drift.tool, clip(drift.detail, SYMPTOM_LENGTH)] += cost
-    if not shares or outcome.kind == "aborted":
-        return (outcome.model_copy(update={"loss": loss}),) if loss else ()
+    if not (checked and missed):
+        return _shared(loss, shares) or [Symptom(kind="cost", text="time or tokens", loss=loss)]
+    if not shares:
+        return _failures(loss, checked, reply)
+    if checked.causes or (checked.detail and checked.answer is None):
+        return _failures(missed, checked, reply) + _shared(loss - missed, shares)
+    return _shared(loss, shares)  # the check says only that the run failed
+
+
+def _failures(loss: float, checked: Checked, reply: str) -> list[Symptom]:
+    causes = checked.causes[:MAX_SYMPTOMS] or [""]
+    return [
+        Symptom(
+            kind="failed",
+            source=clip(checked.detail, SYMPTOM_LENGTH),
+            text=clip(checked.answer or reply, SYMPTOM_LENGTH),
+            cause=clip(cause, SYMPTOM_LENGTH),
+            loss=loss / len(causes),
+        )
+        for cause in causes
+    ]
+
+
+def _shared(loss: float, shares: dict[tuple[str, str, str], float]) -> list[Symptom]:
     top = sorted(shares.items(), key=lambda share: -share[1])[:MAX_SYMPTOMS]
     total = sum(cost for _, cost in top)
-    return tuple(
+    return [
         Symptom(kind=kind, source=tool, text=text, loss=loss * cost / total)
         for (kind, tool, text), cost in top
-    )
+        if loss
+    ]

@@ -73,7 +73,7 @@ def _each(expected: Any) -> list[Any]:
 
 
 def _compared(passed: bool, answers: list[Any], given: str | None, sort: str = "") -> Finding:
-    """`sort` names what was picked out of the reply, where the whole was not compared."""
+    """`given` is None if the reply has no answer of the sort that the check looks for."""
     if passed:
         return Finding(True)
     wanted = " or ".join(repr(clip(answer_text(answer), SHOWN)) for answer in answers)
@@ -81,7 +81,7 @@ def _compared(passed: bool, answers: list[Any], given: str | None, sort: str = "
         cause = f"the reply settles on no {sort}"
         return Finding(False, f"expected {wanted}, but {cause}", [cause])
     feedback = f"expected {wanted}, got {clip(given.strip(), SHOWN)!r}"
-    return Finding(False, feedback, answer=given if sort else "")
+    return Finding(False, feedback, answer=given)
 
 
 def _exact(reply: str, expected: Any, result: RunResult) -> Finding:
@@ -101,17 +101,17 @@ def _contains_any(reply: str, expected: Any, result: RunResult) -> Finding:
     answers = _each(expected)
     if any(_mentions(reply, answer, result) for answer in answers):
         return Finding(True)
-    return _lacks(answers, "or")
+    return _lacks(reply, answers, "or")
 
 
 def _contains_all(reply: str, expected: Any, result: RunResult) -> Finding:
     missing = [answer for answer in _each(expected) if not _mentions(reply, answer, result)]
-    return _lacks(missing, "and") if missing else Finding(True)
+    return _lacks(reply, missing, "and") if missing else Finding(True)
 
 
-def _lacks(answers: list[Any], conjunction: str) -> Finding:
+def _lacks(reply: str, answers: list[Any], conjunction: str = "") -> Finding:
     shown = [repr(clip(answer_text(answer), SHOWN)) for answer in answers]
-    return Finding(False, f"the reply lacks {f' {conjunction} '.join(shown)}")
+    return Finding(False, f"the reply lacks {f' {conjunction} '.join(shown)}", answer=reply)
 
 
 def _mentions(reply: str, answer: object, result: RunResult) -> bool:
@@ -235,7 +235,7 @@ def _json_schema(reply: str, schema: Any, _: RunResult) -> Finding:
 
 
 def _expected_text(reply: str, expected: Any, _: RunResult) -> Finding:
-    return Finding(True) if answer_text(expected) in reply else _lacks([expected], "")
+    return Finding(True) if answer_text(expected) in reply else _lacks(reply, [expected])
 
 
 def _regex(reply: str, pattern: Any, _: RunResult) -> Finding:
@@ -244,7 +244,7 @@ def _regex(reply: str, pattern: Any, _: RunResult) -> Finding:
             return Finding(True)
     except (re.error, TypeError, OverflowError) as error:
         raise ValueError(f"not a valid regular expression: {error}") from None
-    return Finding(False, f"the reply does not match /{clip(pattern, SHOWN)}/")
+    return Finding(False, f"the reply does not match /{clip(pattern, SHOWN)}/", answer=reply)
 
 
 def _tool_calls(_: str, expected: Any, result: RunResult) -> Finding:

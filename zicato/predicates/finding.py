@@ -11,7 +11,7 @@ class Finding:
     score: bool
     feedback: str = ""
     causes: Sequence[str] = ()  # each fault, in words that other entries can share
-    answer: str = ""  # the part of the reply that was compared, if it was not the whole
+    answer: str | None = None  # what was compared, where the feedback says only that it differs
 
     def __bool__(self) -> bool:
         return self.score

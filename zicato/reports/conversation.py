@@ -17,7 +17,7 @@ from zicato.workspace.store import Epoch, Workspace
 
 @dataclass(frozen=True)
 class Step:
-    role: str  # user, agent, reasoning, tool, handoff, provider, ended or check
+    role: str  # user, agent, reasoning, tool, handoff, read, provider, ended or check
     text: str
     result: str = ""  # of a tool, or what lies behind an ending
     failed: bool = False
@@ -84,6 +84,8 @@ def _step(event: events.Event) -> Step | None:
         case events.ToolObserved():
             result = event.error_message if event.is_error else event.result_preview
             return Step("tool", f"{event.tool_name}({event.args_preview})", result, event.is_error)
+        case events.FileRead():
+            return Step("read", event.path, failed=True)
         case events.ProviderFailed():
             return Step("provider", event.detail, failed=True)
         case events.Ended() if event.outcome != "completed":

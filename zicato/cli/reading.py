@@ -13,28 +13,13 @@ from zicato.cli.common import (
     say,
     workspace_option,
 )
+from zicato.cli.profile import profile
 from zicato.cli.terminal import Toned, print_lines
-from zicato.text import count, one_line
+from zicato.text import one_line
 
 SHOWN_LENGTH = 4000
-SHOWN_ROWS = 25
 
 epoch_option = click.option("--epoch", metavar="EPOCH", help="An earlier epoch, by id or name.")
-
-
-@click.command(epilog="Example: watch zicato status")
-@workspace_option
-@json_option
-def status(workspace: Path, as_json: bool) -> None:
-    """Show the champion, a running evolve and unapplied edits."""
-    from zicato.cli.views import status_lines
-    from zicato.reports.status import status
-
-    found = status(open_workspace(workspace))
-    if as_json:
-        print_json(found)
-    else:
-        print_lines(status_lines(found, workspace))
 
 
 @click.command(epilog="Example: zicato journal --epoch e0")
@@ -63,62 +48,20 @@ def show(run_id: str, workspace: Path, as_json: bool) -> None:
     from zicato.cli.views import run_heading, step_lines
     from zicato.reports.conversation import expects, find_run, recorded_steps
     from zicato.reports.samples import entries_for
+    from zicato.workspace.diagnoses import Diagnoses
 
     epoch, run = find_run(open_workspace(workspace), run_id)
     events = epoch.journal.events(run)
     told = recorded_steps(epoch, run)
+    diagnosis = Diagnoses(epoch).of(run)
     if as_json:
-        print_json({"epoch_id": epoch.id, **dict(run), "steps": told, "events": events})
+        details = {"steps": told, "events": events, "cause": diagnosis}
+        print_json({"epoch_id": epoch.id, **dict(run), **details})
         return
     absent = "No events: `zicato epoch gc` freed them, or the run had only just begun."
     body = step_lines(told, SHOWN_LENGTH) if events else [absent]
     wanted = expects(entries_for(epoch, run).get(run.entry_id))
-    print_lines([*run_heading(epoch.id, run, wanted), "", *body])
-
-
-@click.command(epilog="Example: zicato profile --generation v0")
-@click.option(
-    "--generation", metavar="GEN", help="A generation, or live; default: what was measured last."
-)
-@workspace_option
-@json_option
-def profile(generation: str | None, workspace: Path, as_json: bool) -> None:
-    """Rank the failure modes by the loss that they cost."""
-    from zicato.cli.views import next_line
-    from zicato.reports.figures import figure
-    from zicato.reports.samples import sample_of
-    from zicato.search.profile import profile
-
-    sample = sample_of(open_workspace(workspace), generation)
-    found = profile(sample.runs, sample.entries)
-    if as_json:
-        print_json({"epoch": sample.epoch, "candidate": sample.candidate, **vars(found)})
-        return
-    title = (
-        f"{sample.candidate} in {sample.epoch}: loss {figure(found.loss)}, "
-        f"score {figure(found.score, '.1%')}, from {count(found.runs, 'run')} "
-        f"of {count(found.entries, 'entry', 'entries')}"
-    )
-    print_lines([Toned(title, "heading")])
-    tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
-        ("loss", "entries", "runs", "example", "failure mode"): [
-            (figure(mode.loss), mode.entries, mode.runs, mode.example, one_line(mode.mode))
-            for mode in found.modes
-        ],
-        ("loss", "entries", "score", "tag"): [
-            (figure(part.loss), part.entries, figure(part.score, ".1%"), one_line(tag))
-            for tag, part in sorted(found.tags.items(), key=lambda item: -item[1].loss)
-        ],
-        ("mean", "metric"): [(figure(mean), one_line(key)) for key, mean in found.metrics.items()],
-    }
-    for header, rows in tables.items():
-        if rows:
-            say()
-            print_table(header, rows[:SHOWN_ROWS])
-        if len(rows) > SHOWN_ROWS:
-            say(f"… and {len(rows) - SHOWN_ROWS:,} more, which --json gives")
-    step = next_line(workspace, f"show {found.modes[0].example}") if found.modes else "No failures."
-    print_lines(["", step])
+    print_lines([*run_heading(epoch.id, run, wanted, diagnosis), "", *body])
 
 
 @click.command(epilog="Example: zicato mutations")
@@ -148,4 +91,4 @@ def mutations(workspace: Path, as_json: bool) -> None:
     print_table(["id", "sort", "file", "size", "text"], rows)
 
 
-COMMANDS = [status, journal, show, profile, mutations]
+COMMANDS = [journal, show, profile, mutations]

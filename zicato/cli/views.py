@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from zicato.cli.common import command_line
 from zicato.cli.terminal import Toned, diff_lines, labelled
-from zicato.reports.figures import dollars, duration, figure, gate_figures, gist, moment, spending
+from zicato.reports.figures import dollars, duration, figure, gist, moment
 from zicato.text import clip, count, one_line
 from zicato.workspace.records import Loss, RunLabel
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from zicato.reports.conversation import Step
     from zicato.reports.doctor.findings import Finding
     from zicato.reports.journal import Note
-    from zicato.reports.status import Status
+    from zicato.workspace.diagnoses import Diagnosis
 
 SHOWN = 8
 
@@ -29,54 +29,6 @@ def edit_lines(diffs: Sequence[str]) -> Iterator[str]:
     yield from (f"  {gist(diff)}" for diff in diffs[:SHOWN])
     if (more := len(diffs) - SHOWN) > 0:
         yield f"  … and {more:,} more"
-
-
-def status_lines(status: "Status", workspace: Path) -> Iterator[str]:
-    if status.epoch:
-        yield from labelled(_standing(status))
-    else:
-        yield "No epoch yet."
-    if status.problems:
-        yield Toned("\nThe live files are not valid:", "bad")
-        yield from (f"  {problem}" for problem in status.problems[:SHOWN])
-    if status.drifted:
-        parts = " and ".join(status.drifted)
-        yield Toned(f"\nThe {parts} changed; the next evolve opens a new epoch.", "warning")
-    for carried, origin in ((True, "carried from earlier epochs"), (False, "of the champion")):
-        if diffs := [edit.diff for edit in status.unapplied if edit.carried == carried]:
-            yield Toned(f"\nNever applied: {count(len(diffs), 'edit')} {origin}", "warning")
-            yield from edit_lines(diffs)
-    if status.barred:
-        left = count(len(status.barred), "edit")
-        yield Toned(f"\nRolled back, but still in your files: {left}", "warning")
-        yield from edit_lines(status.barred)
-    if not status.busy:
-        steps = ["diff", "apply"] if status.unapplied or status.barred else ["evolve"]
-        yield ""
-        yield next_line(workspace, *(["doctor"] if status.problems else steps))
-
-
-def _standing(status: "Status") -> Iterator[tuple[str, str]]:
-    yield "Epoch", f"{status.epoch} ({'closed' if status.closed else 'open'})"
-    if status.goal:
-        yield "Goal", one_line(status.goal)
-    beat = f", which beat {status.promotion.champion}" if status.promotion else ""
-    yield "Champion", f"{status.champion}{beat}{', after a rollback' * status.rolled_back}"
-    if status.promotion:
-        yield from gate_figures(status.promotion)[:2]
-    if evolve := status.evolve:
-        spent = spending(evolve.runs, evolve.unmeasured, evolve.proposals, evolve.usd)
-        caps = f"{count(evolve.caps.runs, 'run')}, {dollars(evolve.caps.usd)}"
-        doing = f" ({status.phase})" if status.phase else ""
-        took = f"{duration(evolve.seconds)} from {moment(evolve.started_at)}"
-        yield "Evolve", f"{evolve.state}{doing}, {took}"
-        if evolve.detail or evolve.stop_reason not in ("", evolve.state):
-            yield "Outcome", one_line(evolve.detail or evolve.stop_reason, 200)
-        yield "Spent", f"{spent}, of {caps}"
-    if status.open_gate:
-        yield "At the gate", status.open_gate
-    if status.busy:
-        yield "Busy", status.busy
 
 
 def journal_lines(notes: "Sequence[Note]") -> Iterator[str]:
@@ -105,10 +57,14 @@ def finding_lines(findings: "Sequence[Finding]") -> Iterator[str]:
     yield Toned(f"\n{tally}.", "heading")
 
 
-def run_heading(epoch: str, run: RunLabel, expects: str) -> Iterator[str]:
-    on_trial = f" with {count(len(run.edits), 'edit')}" if run.purpose == "search" else ""
+def run_heading(
+    epoch: str, run: RunLabel, expects: str, diagnosis: "Diagnosis | None"
+) -> Iterator[str]:
+    on_trial = ""
+    if run.purpose == "search" and run.edits:
+        on_trial = f" with {count(len(run.edits), 'edit')}"
     yield Toned(f"{run.run_id}  {run.entry_id}", "heading")
-    rows = [("Of", f"{run.candidate}{on_trial if run.edits else ''} in {epoch} ({run.purpose})")]
+    rows = [("Of", f"{run.candidate}{on_trial} in {epoch} ({run.purpose})")]
     if isinstance(run, Loss):
         cost = [duration(run.runtime_ms / 1000), count(run.tokens_spent, "token"), dollars(run.usd)]
         rows += [
@@ -118,7 +74,12 @@ def run_heading(epoch: str, run: RunLabel, expects: str) -> Iterator[str]:
         ]
     else:
         rows.append(("Status", "not finished"))
-    yield from labelled([*rows, ("Expects", expects)] if expects else rows)
+    if expects:
+        rows.append(("Expects", expects))
+    if diagnosis:
+        rows.append(("Mode", f"{one_line(diagnosis.mode)} (named by a model)"))
+        rows.append(("Cause", f"At step {diagnosis.step}: {one_line(diagnosis.why, 500)}"))
+    yield from labelled(rows)
 
 
 def step_lines(steps: "Sequence[Step]", limit: int) -> Iterator[str]:

@@ -1,190 +1,295 @@
-"""Grouping symptoms into failure modes.
+"""Grouping symptoms into failure modes, with no model.
 
-A code that recurs across entries (`E42`, `404`) names a mode by itself. Without one, symptoms go
-together when their words do, once ids, paths, times, amounts, names and echoes are gone.
+Each symptom offers the statements that are true of it, such as "expected 'a', got 'b'" or "calls
+refund". It goes to the most telling one that another entry shares, so a label is true of every
+run under it.
 """
 
-import functools
-import math
-import re
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 
 from zicato.contract.entry import Entry
-from zicato.text import one_line
+from zicato.predicates import is_number
+from zicato.search import messages
+from zicato.search.habits import habits_of, telling_habits
+from zicato.text import one_line, word_count, words
 from zicato.workspace.records import RunFinished, Symptom
 
-SIMILAR = 0.55
-SIMILAR_REPLY = 0.45
-MAX_CLUSTERS = 40  # for one kind and source
-
-_VOLATILE = re.compile(
-    r"""\b[a-z]+://\S+ | [\w.+-]+@[\w.-]+ | (?:[\w.~:-]*[/\\])+[\w.-]+ | \b[\w-]+\.[a-z]{2,4}\b
-    | \b[0-9a-f]{8}(?:-[0-9a-f]{4,12}){4}\b | \b\d+(?:[-:.,]\d+)+(?:T[\d:.+-]+)?Z?
-    | [$€£#]\s?\d+ | (?-i:(?<=[a-z,]\s)[A-Z][a-z]+\b)
-    | \b\d+\s?(?:%|(?:ms|s|secs?|seconds?|min\w*|hours?|days?|[kmg]?b|bytes|usd|eur)\b)
-    | \b(?:line|row|column|char|step|attempt|port)\s\d+ | \b(?=[a-f]*\d)[0-9a-f]{7,}\b""",
-    re.I | re.X,
-)
-_TOKEN = re.compile(r"[A-Z]{2,}-\d+|\w+")
-_CODE = re.compile(r"[45]\d\d|[A-Za-z_]+-?\d+\w*")
-_DIGIT = re.compile(r"\d")
-
-Bucket = tuple[str, str]
+LABEL_WORDS = 4  # an answer or a reply with more is prose, which seldom recurs word for word
+TITLE_LENGTH = 100
+MOST_LONE_MESSAGES = 3  # of one kind and tool; any more that match no other are pooled
+PASSING_REPLIES_READ = 500
 
 
 @dataclass(frozen=True)
 class Mode:
     kind: str
     source: str
-    names: tuple[str, ...]  # none: whatever fits no clearer mode
+    names: tuple[str, ...]  # what its symptoms share; none: whatever fits no clearer mode
     title: str = field(default="", compare=False)
 
     @property
     def has_code(self) -> bool:
-        return any(map(_DIGIT.search, self.names))
+        return any(name in messages.codes_in(f"error {name}") for name in self.names)
 
     @property
     def label(self) -> str:
-        if self.kind == "failed":
-            return (
-                f"failed: {'; '.join(filter(None, [self.source, self.title])) or 'in mixed ways'}"
-            )
-        return (
-            f"{self.kind}{self.source and f' in {self.source}'}{self.title and f': {self.title}'}"
-        )
+        subject = f"{self.kind} in {self.source}" if self.source else self.kind
+        return f"{subject}: {self.title}" if self.title else subject
 
 
-@functools.lru_cache(maxsize=50_000)
-def _tokens(text: str) -> tuple[tuple[str, ...], frozenset[str]]:
-    """Its words, in order, and the tokens that might be codes."""
-    tokens = _TOKEN.findall(_VOLATILE.sub(" ", text))
-    words = dict.fromkeys(token.lower() for token in tokens if not _DIGIT.search(token))
-    return tuple(words), frozenset(filter(_CODE.fullmatch, tokens))
+NOTHING_STANDS_OUT = Mode("failed", "", (), "nothing stands out")
 
 
-def _shape(code: str) -> str:
-    return _DIGIT.sub("9", code)
+class _Sort(IntEnum):
+    """Of statement, the most telling first."""
+
+    CONFUSION = auto()  # this answer was expected, and that one given
+    MESSAGE = auto()  # an error or feedback, but for its ids and amounts
+    OUTLINE = auto()  # the same, but for its rare words too
+    MESSAGE_PHRASE = auto()
+    REPLY_PHRASE = auto()
+    HABIT = auto()
+    EXPECTED = auto()
+    LONE_CONFUSION = auto()
+    GIVEN = auto()
+    LONE_MESSAGE = auto()
+
+
+_Case = tuple[str, str, str, str, str]  # an entry's id, and a symptom but for its loss
+_Statement = tuple[_Sort, str, str, str]  # with the kind, the tool and the words
 
 
 class Grouping:
-    """Learns from runs which tokens are names; then gives any symptom its mode."""
+    """Learns from runs which statements make modes; then gives any symptom its mode."""
 
     def __init__(self, runs: Iterable[RunFinished], entries: Mapping[str, Entry]) -> None:
+        runs = [run for run in runs if run.loss is not None]
+        passing = [run for run in runs if _passed(run)]
         self._entries = entries
-        self._echoes: dict[str, frozenset[str]] = {}
-        self._codes: dict[str, set[str]] = defaultdict(set)  # each with the entries that showed it
-        self._words: dict[str, set[str]] = defaultdict(set)
-        self._details: dict[str, set[str]] = defaultdict(set)
-        self._in_passing: Counter[str] = Counter()
-        self._passing = 0
-        seen: dict[tuple[str, str, str, str], Symptom] = {}
-        for run in runs:
-            if not run.symptoms and self._passing < 500:
-                self._passing += 1
-                self._in_passing.update(token for part in _tokens(run.reply) for token in part)
-            seen |= {(run.entry_id, s.kind, s.source, s.text): s for s in run.symptoms}
-        for (entry, *_), symptom in seen.items():
-            words, codes = self._parts(symptom, entry)
-            for table, keys in ((self._words, words), (self._codes, codes)):
-                for key in keys:
-                    table[key].add(entry)
-            self._details[symptom.source].add(entry)
-        self._failing = len({entry for entry, *_ in seen})
-        self._name_shapes = self._shapes_of_names()
-        self._leaders: dict[Bucket, list[tuple[dict[str, float], Mode]]] = defaultdict(list)
-        self._known: dict[tuple[Bucket, tuple[str, ...]], Mode] = {}
-        self._pooled: dict[Mode, Mode] = {}
-        members = defaultdict(set)
-        for (entry, *_), symptom in seen.items():
-            members[self.mode_of(symptom, entry)].add(entry)
-        # What only one entry shows is no pattern, unless it carries a code.
-        lonely = [
-            mode
-            for mode, shown_by in members.items()
-            if len(shown_by) < 2 and not self._codes.keys() & mode.names
-        ]
-        titles: dict[Bucket, set[str]] = defaultdict(set)
-        for mode in lonely:
-            titles[mode.kind, mode.source].add(mode.title)
-        for mode in lonely:
-            agreed = len(titles[mode.kind, mode.source]) == 1 and mode.kind != "failed"
-            self._pooled[mode] = Mode(mode.kind, mode.source, (), mode.title * agreed)
+        self._answers = Counter(entry.answer for entry in entries.values())
+        replies = list(dict.fromkeys(run.reply for run in passing))[:PASSING_REPLIES_READ]
+        self._passing_replies = {_as_label(reply) for reply in replies}
+        self._passing_text = messages.GAP.join(map(messages.template, replies)).casefold()
+        self._passing_codes = {code for reply in replies for code in messages.codes_in(reply)}
+        self._id_shapes = {shape for reply in replies for shape in messages.id_shapes(reply)}
+
+        cases = {_case(s, run.entry_id): s for run in runs for s in run.symptoms}
+        self._acting = {_case(s, run.entry_id) for run in runs if run.tools for s in run.symptoms}
+        self._shown_by: dict[str, set[str]] = defaultdict(set)  # the entries, by word or code
+        for (entry_id, *_), symptom in cases.items():
+            text = f"{symptom.source}\n{symptom.text}"
+            for token in [*words(text), *messages.codes_in(text)]:
+                self._shown_by[token].add(entry_id)
+        self._wordings: dict[Mode, set[str]] = defaultdict(set)
+        for (entry_id, *_), symptom in cases.items():
+            if codes := self._codes(symptom, entry_id):
+                mode = Mode(symptom.kind, symptom.source, codes)
+                self._wordings[mode].add(messages.template(symptom.text, codes))
+
+        self._telling, self._habits = _habits(runs, passing)
+        self._ranks: dict[_Statement, int] = {}
+        self._known: dict[_Case, Mode] = {}
+        unnamed = {case: s for case, s in cases.items() if not self._named(s, case[0])}
+        self._choose({case: list(self._statements(s, case[0])) for case, s in unnamed.items()})
 
     def mode_of(self, symptom: Symptom, entry_id: str = "") -> Mode:
-        words, codes = self._parts(symptom, entry_id)
-        shared = symptom.kind != "failed" or len(self._details.get(symptom.source, ())) > 1
-        bucket = symptom.kind, symptom.source if shared else ""
-        if names := sorted(filter(self._is_name, codes)):
-            key = bucket, tuple(names[:3])
-            if key not in self._known:
-                self._known[key] = Mode(*bucket, key[1], self._title(symptom, names))
-            return self._known[key]
+        case = _case(symptom, entry_id)
+        if case not in self._known:
+            self._known[case] = self._named(symptom, entry_id) or self._stated(symptom, entry_id)
+        return self._known[case]
+
+    def _named(self, symptom: Symptom, entry_id: str) -> Mode | None:
+        """A cause or an error code is a mode even if only one entry shows it."""
+        if symptom.cause:
+            return Mode(symptom.kind, "", (symptom.cause,), one_line(symptom.cause, 200))
+        if not (codes := self._codes(symptom, entry_id)):
+            return None
         if symptom.kind == "failed":
-            words = tuple(word for word in words if len(self._words.get(word, ())) > 1)
-        elif symptom.kind.startswith("custom:") and len(self._leaders[bucket]) > 3:
-            words = ()  # a model words each violation afresh, and the judge is the mode
-        if (bucket, words) not in self._known:
-            self._known[bucket, words] = self._cluster(bucket, words, symptom)
-        mode = self._known[bucket, words]
-        return self._pooled.get(mode, mode)
+            return Mode("failed", "", codes, f"reports {' and '.join(codes)}")
+        wordings = self._wordings.get(Mode(symptom.kind, symptom.source, codes), set())
+        wording = messages.template(symptom.text, codes)
+        if wordings == {wording} and all(code in wording[: TITLE_LENGTH - 1] for code in codes):
+            return Mode(symptom.kind, symptom.source, codes, one_line(wording, TITLE_LENGTH))
+        return Mode(symptom.kind, symptom.source, codes, " and ".join(codes))
 
-    def _parts(self, symptom: Symptom, entry_id: str) -> tuple[tuple[str, ...], frozenset[str]]:
-        text = f"{symptom.source}\n{symptom.text}" if symptom.kind == "failed" else symptom.text
-        words, codes = _tokens(text)
-        if entry_id not in self._echoes:
-            entry = self._entries.get(entry_id)
-            task = " ".join([*entry.script, *entry.context.values()]) if entry else ""
-            self._echoes[entry_id] = frozenset(filter(_DIGIT.search, _TOKEN.findall(task)))
-        return words, codes - self._echoes[entry_id]
+    def _codes(self, symptom: Symptom, entry_id: str) -> tuple[str, ...]:
+        entry = self._entries.get(entry_id)
+        text = symptom.text
+        may_guess = True
+        if symptom.kind == "failed":
+            text = f"{_feedback(symptom, entry)}\n{text}"
+            may_guess = messages.tells_of_trouble(text) and not _is_conversation(entry)
+        if not (found := messages.codes_in(text)):
+            return ()
+        task = (
+            set(words(" ".join([*entry.script, *map(str, entry.context.values())])))
+            if entry
+            else set()
+        )
 
-    def _shapes_of_names(self) -> set[str]:
-        """If `E07` and `E12` are names then so is `E31`, though only one entry has shown it."""
-        recurring, total = Counter[str](), Counter[str]()
-        for code, entries in self._codes.items():
-            total[_shape(code)] += len(entries)
-            recurring[_shape(code)] += len(entries) * (len(entries) > 1)
-        return {shape for shape in total if recurring[shape] >= 0.3 * total[shape]}
+        def recurs(code: str) -> bool:
+            is_id = messages.id_shapes(code) & self._id_shapes or task.issuperset(words(code))
+            return may_guess and not is_id and len(self._shown_by.get(code, ())) > 1
 
-    def _is_name(self, code: str) -> bool:
-        usual = self._in_passing[code] > 0.02 * self._passing + 1
-        # Something that only a few entries ever mention, such as an order, is theirs alone.
-        short = len(_DIGIT.findall(code)) <= 3 and not code.isdigit()
-        return not usual and (_shape(code) in self._name_shapes or (short and self._failing < 12))
+        codes = [code for code, is_error in found.items() if is_error or recurs(code)]
+        if symptom.kind == "failed":
+            codes = [code for code in codes if code not in self._passing_codes]
+        return tuple(sorted(codes)[:3])
 
-    def _weight(self, word: str, kind: str) -> float:
-        entries = len(self._words.get(word, ()))
-        share = max(entries, 1) / (self._failing + 1)
-        if kind != "failed":  # from a template, where one word may make all the difference
-            return -math.log(share) * (1 if entries > 1 else 0.35)
-        passing = self._in_passing[word] / (self._passing + 1)
-        return math.sqrt(share * (1 - share)) * max(0.0, 1 - passing / share)
+    def _stated(self, symptom: Symptom, entry_id: str) -> Mode:
+        chosen = [s for s in self._statements(symptom, entry_id) if s in self._ranks]
+        if chosen:
+            _, kind, tool, title = min(chosen, key=self._ranks.__getitem__)
+            return Mode(kind, tool, (title,), title)
+        if symptom.kind == "failed":
+            return NOTHING_STANDS_OUT
+        return Mode(symptom.kind, symptom.source, ())
 
-    def _cluster(self, bucket: Bucket, words: tuple[str, ...], symptom: Symptom) -> Mode:
-        vector = {word: self._weight(word, bucket[0]) for word in words}
-        if not (length := math.hypot(*vector.values())):
-            return Mode(*bucket, ())
-        vector = {word: weight / length for word, weight in vector.items()}
-        leaders = self._leaders[bucket]
-        likeness = [
-            sum(w * other.get(word, 0) for word, w in vector.items()) for other, _ in leaders
-        ]
-        if leaders and max(likeness) >= (SIMILAR_REPLY if bucket[0] == "failed" else SIMILAR):
-            return leaders[likeness.index(max(likeness))][1]
-        if len(leaders) >= MAX_CLUSTERS:
-            return Mode(*bucket, ())
-        telling = sorted(words, key=lambda word: -vector[word])[:6]
-        leaders.append((vector, Mode(*bucket, tuple(sorted(telling)), self._title(symptom, ()))))
-        return leaders[-1][1]
+    def _statements(self, symptom: Symptom, entry_id: str) -> Iterator[_Statement]:
+        if symptom.kind == "failed":
+            for sort, title in self._about_failure(symptom, entry_id):
+                yield sort, "failed", "", title
+            return
+        for sort, title in self._about_message(symptom.text):
+            # A model words each violation afresh, and its judge is the mode.
+            if sort != _Sort.MESSAGE_PHRASE or not symptom.kind.startswith("custom:"):
+                yield sort, symptom.kind, symptom.source, title
 
-    def _title(self, symptom: Symptom, names: Sequence[str]) -> str:
-        """The symptom with all that is particular to one entry left out."""
+    def _about_message(self, text: str) -> Iterator[tuple[_Sort, str]]:
+        if not words(whole := one_line(messages.template(text), TITLE_LENGTH)):
+            return
+        yield _Sort.MESSAGE, whole
+        yield _Sort.LONE_MESSAGE, whole
+        if outline := messages.outline(text, lambda word: len(self._shown_by.get(word, ())) > 1):
+            yield _Sort.OUTLINE, one_line(outline, TITLE_LENGTH)
+        for phrase in messages.phrases(text):
+            yield _Sort.MESSAGE_PHRASE, f"{messages.GAP} {one_line(phrase)} {messages.GAP}"
 
-        def kept(token: re.Match[str]) -> str:
-            recurs = len(self._words.get(token[0].lower(), ())) > 1
-            return token[0] if token[0] in names or recurs else "…"
+    def _about_failure(self, symptom: Symptom, entry_id: str) -> Iterator[tuple[_Sort, str]]:
+        entry = self._entries.get(entry_id)
+        case = _case(symptom, entry_id)
+        feedback = _feedback(symptom, entry)
+        yield from self._about_message(feedback)
+        for habit in self._habits.get(case, ()):
+            yield _Sort.HABIT, habit
 
-        text = _TOKEN.sub(kept, _VOLATILE.sub("…", symptom.text))
-        title = one_line(re.sub(r"…(?:\W*…)+", "…", text), 80) if _TOKEN.search(text) else ""
-        return " ".join([*(name for name in names if name not in title), title]).strip()
+        given = _as_label(symptom.text)
+        if entry and entry.answer and (wanted := _as_label(entry.answer)):
+            if wanted != given and (not feedback or wanted in feedback.casefold()):
+                yield from self._about_answer(entry.answer, wanted, given)
+            if given:
+                return
+        # Where an agent acts, or talks on, its last words are no account of what went wrong.
+        acted = case in self._acting and not messages.tells_of_trouble(symptom.text)
+        if acted or _is_conversation(entry):
+            return
+        says_something = given and given == messages.template(given)  # which an id does not
+        if (
+            says_something
+            and given not in self._passing_replies
+            and not messages.is_courtesy(given)
+        ):
+            yield _Sort.GIVEN, f"the reply is {given!r}"
+        for phrase in () if given else messages.phrases(symptom.text):
+            if phrase not in self._passing_text:
+                yield _Sort.REPLY_PHRASE, f"the reply says {phrase!r}"
+
+    def _about_answer(self, answer: str, wanted: str, given: str) -> Iterator[tuple[_Sort, str]]:
+        # Two sums that come to 12 have nothing in common, and nor have tasks that all expect "ok".
+        sharing = self._answers[answer]
+        is_class = 1 < sharing <= 0.75 * len(self._entries) and not is_number(answer)
+        if is_class:
+            yield _Sort.EXPECTED, f"expected {wanted!r}, got something else"
+        if given:
+            yield _Sort.CONFUSION, f"expected {wanted!r}, got {given!r}"
+            yield _Sort.GIVEN, f"got {given!r} where something else was expected"
+        if given and is_class:
+            yield _Sort.LONE_CONFUSION, f"expected {wanted!r}, got {given!r}"
+
+    def _choose(self, offered: Mapping[_Case, Sequence[_Statement]]) -> None:
+        """Rank the statements: sort by sort, the one that covers the most entries still left."""
+        cases: dict[_Sort, dict[_Statement, list[_Case]]] = defaultdict(lambda: defaultdict(list))
+        for case, statements in offered.items():
+            for statement in statements:
+                cases[statement[0]][statement].append(case)
+        left = set(offered)
+        for sort, covered in sorted(cases.items()):
+            if sort == _Sort.LONE_MESSAGE:
+                lone = [statement for statement in covered if left.intersection(covered[statement])]
+                crowd = Counter(statement[1:3] for statement in lone)
+                covered = {s: covered[s] for s in lone if crowd[s[1:3]] <= MOST_LONE_MESSAGES}
+            least = 1 if sort in (_Sort.LONE_CONFUSION, _Sort.LONE_MESSAGE) else 2
+            for statement in self._widest_first(covered, left, least):
+                self._ranks[statement] = len(self._ranks)
+                left.difference_update(covered[statement])
+
+    def _widest_first(
+        self, covered: Mapping[_Statement, Sequence[_Case]], left: set[_Case], least: int
+    ) -> Iterator[_Statement]:
+        """The caller takes cases out of `left` as it goes. Among equals, the longest says most."""
+
+        def place(statement: _Statement) -> tuple[int, int, int, _Statement]:
+            entries = {case[0] for case in covered[statement] if case in left}
+            title = statement[-1]
+            return self._telling.get(title, 0), -len(entries), -len(title), statement
+
+        waiting = sorted(place(s) for s in covered if len(covered[s]) >= least)
+        while waiting:
+            before = heapq.heappop(waiting)
+            now = place(before[-1])
+            if -now[1] < least:
+                continue
+            if now == before:
+                yield now[-1]
+            else:
+                heapq.heappush(waiting, now)
+
+
+def _habits(
+    runs: Sequence[RunFinished], passing: Sequence[RunFinished]
+) -> tuple[dict[str, int], dict[_Case, frozenset[str]]]:
+    """The telling habits, each with its rank; and those that every run of a case has."""
+    tools = {tool for run in runs for tool in run.tools}
+    failing = [run for run in runs if run.status == "completed" and not _passed(run)]
+    # An entry that ran many times is still one observation.
+    sides = [{run.entry_id: run for run in side}.values() for side in (failing, passing)]
+    found = telling_habits(*([habits_of(run, tools) for run in side] for side in sides))
+    titles = {habit: f"{habit}, unlike most passing runs" for habit in found}
+    by_case: dict[_Case, frozenset[str]] = {}
+    for run in failing if found else ():
+        own = frozenset(titles[habit] for habit in habits_of(run, tools) if habit in titles)
+        for symptom in run.symptoms:
+            case = _case(symptom, run.entry_id)
+            by_case[case] = by_case.get(case, own) & own
+    return {title: rank for rank, title in enumerate(titles.values())}, by_case
+
+
+def _case(symptom: Symptom, entry_id: str) -> _Case:
+    return entry_id, symptom.kind, symptom.source, symptom.text, symptom.cause
+
+
+def _passed(run: RunFinished) -> bool:
+    return run.score == 1 or not run.symptoms
+
+
+def _is_conversation(entry: Entry | None) -> bool:
+    return entry is not None and entry.turn_limit > 1
+
+
+def _feedback(symptom: Symptom, entry: Entry | None) -> str:
+    """A predicate's or a rubric's own words. A built-in check only repeats answer and reply."""
+    check = entry.expectation if entry else None
+    if check is None or check.kind == "rubric":
+        return symptom.source
+    is_own = check.kind == "predicate" and not check.spec.startswith("zicato.predicates")
+    return symptom.source if is_own else ""
+
+
+def _as_label(text: str) -> str:
+    """A short answer in one spelling; empty if it is prose."""
+    label = one_line(text.casefold().strip().rstrip("."), TITLE_LENGTH)
+    return label if word_count(label) <= LABEL_WORDS and len(label) < TITLE_LENGTH else ""

@@ -18,6 +18,7 @@ class ModeCost:
     runs: int
     entries: int
     example: str  # a run that shows it
+    entry_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,9 @@ def profile(
     share = {id: entries[id].weight / count for id, count in repeats.items()}
     total = sum(entries[id].weight for id in repeats)
     costs: dict[Mode, float] = defaultdict(float)
-    shown: dict[Mode, dict[str, str]] = defaultdict(dict)
-    tagged, metrics = defaultdict(list), defaultdict(list)
+    shown: dict[Mode, dict[str, str]] = defaultdict(dict)  # each run's entry
+    tagged = defaultdict(list)
+    metrics = defaultdict(list)
     for run in runs:
         for symptom in run.symptoms:
             mode = grouping.mode_of(symptom, run.entry_id)
@@ -63,10 +65,18 @@ def profile(
 
     def measured(part: Sequence[RunFinished]) -> Slice:
         scored = [run for run in part if run.score is not None]
-        scores, weights = [run.score or 0 for run in scored], [share[r.entry_id] for r in scored]
+        scores = [run.score or 0 for run in scored]
+        weights = [share[run.entry_id] for run in scored]
         loss = fmean([run.loss or 0 for run in part], [share[run.entry_id] for run in part])
         return Slice(
             len({r.entry_id for r in part}), loss, fmean(scores, weights) if scored else None
+        )
+
+    def cost_of(mode: Mode) -> ModeCost:
+        ids = tuple(sorted(set(shown[mode].values())))
+        example = max(shown[mode])
+        return ModeCost(
+            mode.label, mode.kind, costs[mode], len(shown[mode]), len(ids), example, ids
         )
 
     whole = measured(runs) if runs else None
@@ -75,12 +85,7 @@ def profile(
         entries=len(repeats),
         loss=whole.loss if whole else None,
         score=whole.score if whole else None,
-        modes=[
-            ModeCost(
-                m.label, m.kind, cost, len(shown[m]), len(set(shown[m].values())), max(shown[m])
-            )
-            for m, cost in sorted(costs.items(), key=lambda item: -item[1])
-        ],
+        modes=[cost_of(mode) for mode in sorted(costs, key=lambda mode: -costs[mode])],
         tags={tag: measured(part) for tag, part in sorted(tagged.items())},
         metrics={name: fmean(values) for name, values in sorted(metrics.items())},
     )

@@ -7,6 +7,7 @@ from typing import TypeVar
 from zicato.workspace.records import (
     EditRecord,
     EditsRejected,
+    EditsRestored,
     EpochClosed,
     EpochOpened,
     Estimate,
@@ -85,6 +86,11 @@ class History:
                 self.rejections |= dict.fromkeys(record.ids, record.why)
                 self.champion = record.champion or self.champion
                 self.open_gate = None  # either of its sides may hold a rejected edit
+                self.edits |= {edit.id: edit for edit in record.edits}
+            case EditsRestored():
+                self.banned.difference_update(record.ids)
+                for id in record.ids:
+                    self.rejections.pop(id, None)
             case EpochOpened():
                 self.rejections |= record.rejections
                 self.edits |= {edit.id: edit for edit in record.inherited}

@@ -303,6 +303,14 @@ class EditsRejected(Record):
     ids: tuple[str, ...]
     why: str = ""
     champion: str | None = None  # the generation without them, if the champion had any
+    edits: tuple[EditRecord, ...] = ()  # those that an earlier epoch proposed
+
+
+class EditsRestored(Record):
+    """The user has taken a rejection back."""
+
+    type: str = "edits_restored"
+    ids: tuple[str, ...]
 
 
 RECORDS: dict[str, type[Record]] = {

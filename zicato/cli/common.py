@@ -1,6 +1,8 @@
 """What every command shares: its options, its output and how it fails."""
 
+import contextlib
 import errno
+import os
 import signal
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from zicato.cli.terminal import print_lines
-from zicato.errors import ZicatoError
-from zicato.redact import redact
+from zicato.errors import InvalidInput, ZicatoError
+from zicato.redact import learn_secrets, redact
 
 if TYPE_CHECKING:
     from zicato.contract.project import Project
@@ -92,9 +94,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def open_workspace(path: Path) -> "Workspace":
+    """Also learns the project's secrets, so that whatever the command prints is masked."""
+    from zicato.contract.project import read_dotenv
     from zicato.workspace.store import Workspace
 
-    return Workspace(path)
+    workspace = Workspace(path)
+    learn_secrets(os.environ, {})
+    with contextlib.suppress(InvalidInput):  # the commands that need `.env` report its faults
+        learn_secrets({}, read_dotenv(workspace.root))
+    return workspace
 
 
 def open_project(path: Path) -> "tuple[Workspace, Project]":
@@ -109,7 +117,6 @@ def command_line(command: str, workspace: Path) -> str:
     """A command to suggest, as it must be typed from here."""
     import shlex
 
-    elsewhere = (
-        f" --workspace {shlex.quote(str(workspace))}" if workspace != Path(".zicato") else ""
-    )
-    return f"zicato {command}{elsewhere}"
+    if workspace == Path(".zicato"):
+        return f"zicato {command}"
+    return f"zicato {command} --workspace {shlex.quote(str(workspace))}"

@@ -1,12 +1,13 @@
 """One run's events: how they reach the disk, and how much of them a later grading can reuse."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from zicato.contract.entry import Entry
 from zicato.events import Ended, Event, Graded, Usage, last
 from zicato.grading.loss import status_of
-from zicato.redact import MASK, redact
+from zicato.redact import MASK, disguise, redact_fields
 from zicato.text import clip
 from zicato.workspace.journal import LineFile
 
@@ -24,19 +25,46 @@ _CUT = "characters cut …]"
 
 
 class Ledger:
-    """Each event is redacted, cut to size, stamped and written before the next is taken."""
+    """Each event is stamped, masked, cut to size and written before the next is taken.
 
-    def __init__(self, file: LineFile, events: Sequence[Event] = ()) -> None:
-        self.file, self.events = file, list(events)
+    `events` is for grading, so it has no masks: only a stand-in for each key.
+    """
+
+    def __init__(
+        self, file: LineFile, events: Sequence[Event] = (), entry: Entry | None = None
+    ) -> None:
+        self.file = file
+        self.events = list(events)
+        self._entry = entry
         file.path.parent.mkdir(parents=True, exist_ok=True)
 
     def add(self, event: Event) -> None:
-        fields = {key: value and redact(value) for key, value in vars(event).items()}
-        fields |= {key: clip(fields[key], PREVIEW) for key in _CLIPPED if key in fields}
-        floor = self.events[-1].ts_ms + 1 if self.events else 0
-        fields["ts_ms"] = max(event.ts_ms or int(time.time() * 1000), floor)
-        self.events.append(type(event)(**fields))
-        self.file.append(self.events[-1])
+        earliest = self.events[-1].ts_ms + 1 if self.events else 0
+        stamp = max(event.ts_ms or int(time.time() * 1000), earliest)
+        fields = vars(event) | {"ts_ms": stamp}
+        masked = redact_fields(fields)
+        if masked != fields:
+            fields = disguise(fields, but_for=self._told_to_graders)
+        self.events.append(type(event)(**_clipped(fields)))
+        self.file.append(_clipped(masked))
+
+    def _told_to_graders(self) -> str:
+        parts = {"expectation", "expected", "judges", "user_persona"}
+        return "\n".join(_texts(self._entry.model_dump(include=parts))) if self._entry else ""
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _clipped(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {name: clip(fields[name], PREVIEW) for name in _CLIPPED if name in fields}
 
 
 def reusable(events: Sequence[Event], entry: Entry) -> list[Event] | None:
@@ -44,7 +72,8 @@ def reusable(events: Sequence[Event], entry: Entry) -> list[Event] | None:
     marks = [index for index, event in enumerate(events) if isinstance(event, Ended | Graded)]
     if not marks:
         return None
-    kept, later = list(events[: marks[-1] + 1]), events[marks[-1] + 1 :]
+    kept = list(events[: marks[-1] + 1])
+    later = events[marks[-1] + 1 :]
     status, _ = status_of(kept)
     if status == "unmeasured" or (status == "completed" and not _tells_all(kept, entry)):
         return None
@@ -52,12 +81,14 @@ def reusable(events: Sequence[Event], entry: Entry) -> list[Event] | None:
 
 
 def _tells_all(events: Sequence[Event], entry: Entry) -> bool:
-    """Whether the entry's code checks are done, or would see now what they would have seen then."""
+    """Whether the checks that are still to come would see now what they would have seen then."""
+    ended = last(Ended, events)
     kind = entry.expectation.kind if entry.expectation else "rubric"
-    has_judges = any(judge.mode == "python" for judge in entry.judges)
-    if last(Graded, events) or (kind == "rubric" and not has_judges):
-        return True
-    if (ended := last(Ended, events)) and ended.left_state:
+    modes = {judge.mode for judge in entry.judges}
+    code_is_done = last(Graded, events) or (kind == "rubric" and "python" not in modes)
+    texts = list(_texts([vars(event) for event in events if event is not ended]))
+    if any(MASK in text for text in texts):
         return False
-    texts = [str(text) for event in events if event is not ended for text in vars(event).values()]
-    return not any(MASK in text or _CUT in text for text in texts)
+    if code_is_done:
+        return True
+    return not (ended and ended.left_state) and not any(_CUT in text for text in texts)

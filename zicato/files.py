@@ -4,8 +4,7 @@ import contextlib
 import json
 import os
 import re
-import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +90,8 @@ def read_json(path: Path) -> Any:
 
 def json_fault(error: json.JSONDecodeError) -> str:
     """The parser's complaint, with the fix for the slips that people make."""
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    before = error.doc[: error.pos].rstrip()
+    rest = error.doc[error.pos :].lstrip()
     fix = ""
     if rest.startswith(("//", "/*", "#")):
         fix = "; JSON has no comments, so remove it"
@@ -109,26 +109,69 @@ def json_fault(error: json.JSONDecodeError) -> str:
 
 
 def write_atomic(path: Path, data: bytes) -> None:
-    """Replace a file whole, keeping its mode."""
-    write_together({path: data})
+    """Replace a file whole, keeping its mode and, if we have the right to, its owner."""
+    with _staged({path: data}) as staged:
+        staged[path].replace(path)
 
 
 def write_together(files: Mapping[Path, bytes]) -> None:
-    """Replace no file until all are written, so that a full disk changes none."""
+    """Change no file until all are written, so that a full disk changes none.
+
+    Each keeps its owner, mode, extended attributes and other hard links.
+    """
+    with _staged(files) as staged, contextlib.ExitStack() as opened:
+        in_place = {
+            path: opened.enter_context(path.open("r+b"))
+            for path, temporary in staged.items()
+            if not _can_stand_in(temporary, path)
+        }
+        for path, temporary in staged.items():
+            if path in in_place:
+                temporary.unlink()  # which frees the space that the file itself may need
+                in_place[path].write(files[path])
+                in_place[path].truncate()
+            else:
+                temporary.replace(path)
+
+
+@contextlib.contextmanager
+def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
+    """A temporary file beside each path, with its new content."""
     staged = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in files}
     try:
         for path, temporary in staged.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            temporary.write_bytes(files[path])
-            if path.exists():
-                temporary.chmod(stat.S_IMODE(path.stat().st_mode))
-        for path, temporary in staged.items():
-            temporary.replace(path)
+            with temporary.open("wb") as file:
+                if path.exists():  # first, so that private content is never open to others
+                    _copy_rights(path, temporary)
+                file.write(files[path])
+        yield staged
     except BaseException:
         for temporary in staged.values():
             with contextlib.suppress(OSError):
                 temporary.unlink()
         raise
+
+
+def _copy_rights(original: Path, copy: Path) -> None:
+    import shutil
+
+    status = original.stat()
+    # The group goes first, since anyone in it may set it, and only root may set the owner.
+    with contextlib.suppress(OSError):
+        os.chown(copy, -1, status.st_gid)
+        os.chown(copy, status.st_uid, -1)
+    shutil.copystat(original, copy)
+    os.utime(copy)
+
+
+def _can_stand_in(temporary: Path, path: Path) -> bool:
+    """Whether renaming it over the path would change nothing but the content."""
+    if not path.exists():
+        return True
+    old = path.stat()
+    new = temporary.stat()
+    return old.st_nlink == 1 and (old.st_uid, old.st_gid) == (new.st_uid, new.st_gid)
 
 
 def write_new(root: Path, texts: Mapping[str, str]) -> None:

@@ -1,6 +1,5 @@
 import pytest
 
-from zicato.errors import ZicatoError
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
 from zicato.workspace.records import (
@@ -38,6 +37,7 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines(journal):
     for size in range(len(data) + 1):
         journal.file.path.write_bytes(data[:size])
         whole = RECORDS[: data[:size].count(b"\n")]
+        journal = Journal(journal.folder)
         assert list(journal.read()) == whole
         assert list(journal.tail()) == whole[{0: 0, 1: 0, 4: 3}.get(len(whole), 1) :]
         journal.append(closed)
@@ -46,14 +46,22 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines(journal):
 
 
 def test_reading_only_some_types(journal):
-    assert list(journal.read(runs=False)) == [*RECORDS[:2], RECORDS[3]]
+    assert journal.outline() == [*RECORDS[:2], RECORDS[3]]
     assert list(journal.read(Spent, RunFinished)) == [RECORDS[0], RECORDS[2]]
 
 
-def test_damage_is_reported_with_its_line(journal):
+def test_a_damaged_line_is_told_of_until_a_writer_sets_it_aside(journal, capsys):
     journal.file.path.write_bytes(journal.file.path.read_bytes().replace(b'"r0"', b"r0"))
-    with pytest.raises(ZicatoError, match=r"journal.jsonl:3: damaged"):
-        list(journal.read())
+    for _ in range(2):
+        reader = Journal(journal.folder)
+        assert list(reader.read()) == [*RECORDS[:2], RECORDS[3]]
+        assert "journal.jsonl:3 is damaged, and its run_finished record" in capsys.readouterr().err
+    reader.append(EpochClosed())
+    reader.close()
+    line = journal.file.path.read_bytes().splitlines(True)[2]
+    assert (journal.folder / "journal.damaged").read_bytes() == line
+    assert len(list(Journal(journal.folder).read())) == 4
+    assert capsys.readouterr().err == ""
 
 
 def test_runs_that_share_their_values_in_memory_are_unchanged(journal):
@@ -65,11 +73,13 @@ def test_runs_that_share_their_values_in_memory_are_unchanged(journal):
 
 @pytest.mark.parametrize("harm", ["none", "garbled", "cut short", "line removed"])
 def test_the_index_never_changes_what_is_read(tmp_path, monkeypatch, harm):
-    monkeypatch.setattr("zicato.workspace.journal.INDEXED_BYTES", 0)
+    monkeypatch.setattr("zicato.workspace.index.SAVE_BYTES", 0)
     journal = Journal(tmp_path)
     for n in range(20):
         label = {"run_id": f"r{n}", "entry_id": "a", "purpose": "search", "candidate": "v0"}
         journal.append(RunStarted(**label))
+        if n % 4:
+            journal.append(RunFinished(**label, status="completed"))
         if n % 3 == 0:
             journal.append(Checkpoint(caps=Caps(runs=99, usd=1), spent=Spending(runs=n)))
         journal.append(RolledBack(to=f"v{n}"))
@@ -80,8 +90,11 @@ def test_the_index_never_changes_what_is_read(tmp_path, monkeypatch, harm):
         index.write_text("[1, [[")
     kept = {"cut short": lines[:9], "line removed": lines[:3] + lines[4:]}.get(harm, lines)
     journal.file.path.write_bytes(b"".join(kept))
+    journal = Journal(tmp_path)
     everything = list(journal.read())
     runs = [record for record in everything if isinstance(record, RunStarted)]
-    assert list(journal.read(runs=False)) == [r for r in everything if r not in runs]
+    history = History(everything)
+    outline = History(journal.outline())
+    assert (outline.records, outline.unfinished) == (history.records, history.unfinished)
     for most in (1, 3, len(runs), 100):
         assert list(journal.last(RunStarted, most)) == runs[-most:]

@@ -14,6 +14,7 @@ from zicato.cli.common import (
     workspace_option,
 )
 from zicato.errors import InvalidInput
+from zicato.redact import redact
 from zicato.text import count, one_line
 
 
@@ -40,7 +41,7 @@ def new(name: str | None, goal: str, workspace: Path, as_json: bool) -> None:
         project.check_forbidden()
         if (latest := store.latest()) and not latest.outline.closed:
             close_epoch(latest, "a new epoch was asked for")
-        opened = open_epoch(store, project, name=name, goal=goal)
+        opened = open_epoch(store, project, name=name, goal=redact(goal))
         write_journal(opened)
     (start,) = opened.outline.all(EpochOpened)
     for conflict in start.conflicts:
@@ -101,11 +102,13 @@ def gc(workspace: Path, as_json: bool) -> None:
     """Free the event logs of closed epochs. Losses, journals and generations stay."""
     store = open_workspace(workspace)
     store.epoch()
-    files = size = 0
+    files = 0
+    size = 0
     with store.lock("epoch gc"):
         for closed in (found for found in store.epochs() if found.outline.closed):
             for path in closed.folder.glob("runs/*/*/events.jsonl"):
-                files, size = files + 1, size + path.stat().st_size
+                files += 1
+                size += path.stat().st_size
                 path.unlink()
     if as_json:
         print_json({"files": files, "bytes": size})

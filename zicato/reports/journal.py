@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from zicato.files import write_atomic
+from zicato.redact import redact
 from zicato.reports.figures import dollars, gate_figures, moment, spending, with_interval
 from zicato.text import code_block, count, markdown
 from zicato.workspace import records
@@ -40,13 +41,14 @@ def notes(history: History) -> Iterator[Note]:
 
 def journal_text(epoch: Epoch) -> str:
     parts = [f"# Journal of {markdown(epoch.id)}"]
-    parts += [f"Goal: {markdown(epoch.info.goal)}"] if epoch.info.goal else []
+    if epoch.info.goal:
+        parts.append(f"Goal: {markdown(redact(epoch.info.goal))}")
     for note in notes(epoch.outline):
         facts = [("When", moment(note.at)), *note.facts]
         parts.append(f"## {markdown(note.title)}")
-        parts.append("\n".join(f"- {name}: {markdown(text)}" for name, text in facts))
+        parts.append("\n".join(f"- {name}: {markdown(redact(text))}" for name, text in facts))
         for caption, diff in note.diffs:
-            parts += [markdown(caption), code_block(diff, "diff")]
+            parts += [markdown(redact(caption)), code_block(redact(diff), "diff")]
     return "\n\n".join(parts) + "\n"
 
 
@@ -119,7 +121,8 @@ def _gate(gate: records.GateClosed, history: History) -> Note:
     cost = ("Cost of the gate", f"{count(gate.runs, 'run')}, {dollars(gate.usd)}")
     diffs = []
     for id in history.generations[gate.challenger].edits:
-        record, effect = history.edits[id], history.effects.get(id)
+        record = history.edits[id]
+        effect = history.effects.get(id)
         estimate = f" Estimated fall in loss: {with_interval(effect)}." if effect else ""
         hypothesis = record.hypothesis.rstrip(". \n") or "none given"
         diffs.append((f"Hypothesis: {hypothesis}.{estimate}", record.edit.diff()))

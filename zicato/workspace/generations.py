@@ -34,9 +34,17 @@ class Generations:
             mode = b"100755" if file.executable else b"100644"
             stream += [b'M %s inline "%s"\n' % (mode, _quoted(path)), _data(file.data)]
         stream.append(b"\nget-mark :1\n")
-        return (
-            self._git("fast-import", "--quiet", "--force", feed=b"".join(stream)).decode().strip()
-        )
+        output = self._git("fast-import", "--quiet", "--force", feed=b"".join(stream))
+        return output.decode().strip()
+
+    def of_epoch(self, epoch_id: str) -> dict[str, tuple[str, str]]:
+        """Each generation's commit and that commit's parent, if any, by the generation's name."""
+        if not (self.path / "HEAD").exists():
+            return {}
+        columns = "--format=%(refname:lstrip=3) %(objectname) %(parent)"
+        listing = self._git("for-each-ref", columns, f"refs/heads/{epoch_id}/").decode()
+        rows = (line.split(" ") for line in listing.splitlines())
+        return {name: (commit, parent) for name, commit, parent in rows}
 
     def tree(self, commit: str, paths: Collection[str] | None = None) -> Tree:
         """All of a commit's files, or those of `paths` that it has."""
@@ -44,7 +52,9 @@ class Generations:
         rows = [row.split(b"\t", 1) for row in listing]
         rows = [row for row in rows if paths is None or os.fsdecode(row[1]) in paths]
         wanted = b"".join(about.split()[2] + b"\n" for about, _ in rows)
-        blobs, position, tree = self._git("cat-file", "--batch", "--buffer", feed=wanted), 0, {}
+        blobs = self._git("cat-file", "--batch", "--buffer", feed=wanted)
+        position = 0
+        tree = {}
         for about, path in rows:
             start = blobs.index(b"\n", position) + 1
             end = start + int(blobs[position:start].split()[2])
@@ -98,10 +108,9 @@ class Generations:
                     strip_newline_in_stdout=False,
                 )
             except CommandError as error:
+                # A full disk is an OSError everywhere else, and an evolve resumes after one.
                 for code in (errno.ENOSPC, errno.EDQUOT):
-                    if (
-                        os.strerror(code) in error.stderr
-                    ):  # a full disk, which an evolve resumes from
+                    if os.strerror(code) in error.stderr:
                         raise OSError(code, os.strerror(code), str(self.path)) from None
                 raise ZicatoError(f"git failed in {self.path}:{error.stderr}") from None
         return bytes(output)

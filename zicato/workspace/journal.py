@@ -1,32 +1,32 @@
 """Append-only JSON lines, and the folder of runs that goes with them."""
 
-import contextlib
-import mmap
+import hashlib
+import io
 import os
-import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO
 
 import orjson
 
-from zicato.errors import ZicatoError
 from zicato.events import Event, parse_event
 from zicato.files import write_atomic
+from zicato.logs import log
+from zicato.redact import redact_fields
+from zicato.workspace.index import UNREADABLE, Index, whole_lines
 from zicato.workspace.records import (
     RECORDS,
     Checkpoint,
-    EvolveFinished,
     EvolveStarted,
     Loss,
     Record,
+    RunFinished,
     RunLabel,
+    RunStarted,
 )
 
-INDEXED_BYTES = 4 << 20  # a shorter journal is scanned in a few milliseconds
-_INDEX = "journal.index"
-_NOT_A_RUN = rb'(?!\{"type":"run_)'
+_NOT_A_RECORD = (ValueError, KeyError, TypeError, FileNotFoundError)
+_WITHHELD = "withheld"
 
 
 class LineFile:
@@ -55,7 +55,7 @@ class LineFile:
             data = self.path.read_bytes()
         except FileNotFoundError:
             return b""
-        return data if data.endswith(b"\n") else data[: data.rfind(b"\n") + 1]
+        return data[: data.rfind(b"\n") + 1]
 
     def close(self) -> None:
         if self._fd is not None:
@@ -64,79 +64,75 @@ class LineFile:
 
 
 class Journal:
-    """A folder with `journal.jsonl` and `runs/`. Only the holder of the lock writes to it."""
+    """A folder with `journal.jsonl` and `runs/`. Only the holder of the lock appends to it.
+
+    Secrets are masked on the way in. A damaged line is left out on the way out, with a warning.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.file = LineFile(folder / "journal.jsonl")
+        self.damaged: set[int] = set()  # the offsets of the damaged lines that were met
+        self._aside = LineFile(folder / "journal.damaged")
+        self._to_set_aside: list[bytes] = []
+        self._index = Index(folder / "journal.index")
 
     def append(self, record: Record) -> None:
-        fields = record.model_dump(mode="json", exclude_none=True)
-        self.file.append({"type": record.type, **fields})
-        if isinstance(record, Checkpoint | EvolveFinished):
-            with contextlib.suppress(OSError):  # the index only saves time
-                self._write_index()
+        if self._to_set_aside:
+            with self._aside.path.open("ab") as file:
+                file.writelines(self._to_set_aside)
+            self._to_set_aside.clear()
+        fields = {"type": record.type, **record.model_dump(mode="json", exclude_none=True)}
+        masked = redact_fields(fields)
+        if masked != fields:
+            masked = redact_fields(_map_edits(fields, self._withhold))
+        self.file.append(masked)
+        if isinstance(record, Checkpoint):
+            self.index()  # so that a reader finds it nearly up to date
 
-    def read(self, *types: type[Record], runs: bool = True, start: int = 0) -> Iterator[Record]:
-        """Naming the types, or leaving out the runs, makes a long journal quick to read."""
-        wanted = _one_of(types) if types else b"" if runs else _NOT_A_RUN
-        with self._mapped() as data:
-            indexed = wanted == _NOT_A_RUN and not start
-            for offset, line in self._outline(data) if indexed else _lines(data, wanted, start):
-                try:
-                    fields = orjson.loads(line)
-                    yield RECORDS[fields["type"]].model_validate(fields)
-                except (ValueError, KeyError, TypeError) as error:
-                    number = data[:offset].count(b"\n") + 1
-                    where = f"{self.file.path}:{number}"
-                    raise ZicatoError(f"{where}: damaged record: {error}") from None
+    def read(self, *types: type[Record]) -> Iterator[Record]:
+        """Every record or, much more quickly, those of some types."""
+        if types:
+            found = self._at(self._offsets(*types))
+            yield from (record for record in found if isinstance(record, types))
+            return
+        with self._opened() as file:
+            yield from self._parsed(whole_lines(file, 0))
 
-    def tail(self, *also: type[Record]) -> Iterator[Record]:
-        """The records from the last that sums up the spending so far, or is of these types."""
-        marks: list[type[Record]] = [*also, Checkpoint, EvolveStarted]
-        with self._mapped() as data:
-            start, end = 0, max(0, data.rfind(b"\n"))
-            for cls in marks:
-                start = max(start, data.rfind(b'\n{"type":"%s"' % _name(cls), start, end) + 1)
-        return self.read(start=start)
+    def outline(self) -> list[Record]:
+        """Every record but those of the runs that have finished."""
+        types = [cls for cls in RECORDS.values() if cls not in (RunStarted, RunFinished)]
+        offsets = [*self._offsets(*types), *self._index.open_runs.values()]
+        return list(self._at(sorted(offsets)))
+
+    def tail(self) -> Iterator[Record]:
+        """The records from the last one that sums up the spending so far."""
+        offsets = self.index().offsets
+        marks = [offset for cls in (Checkpoint, EvolveStarted) for offset in offsets[_name(cls)]]
+        with self._opened() as file:
+            yield from self._parsed(whole_lines(file, max(marks, default=0)))
 
     def last(self, cls: type[Record], most: int) -> Iterator[Record]:
-        """The latest records of a type, oldest first, without reading those before them."""
-        with self._mapped() as data:
-            start = max(0, data.rfind(b"\n"))
-            for _ in range(most):
-                if not (start := max(0, data.rfind(b'\n{"type":"%s"' % _name(cls), 0, start))):
-                    break
-        return self.read(cls, start=start and start + 1)
+        """The latest records of a type, oldest first."""
+        return self._at(self.index().offsets[_name(cls)][-most:])
 
     def count(self, *types: type[Record]) -> int:
-        with self._mapped() as data:
-            return sum(1 for _ in _lines(data, _one_of(types), 0))
+        offsets = self.index().offsets
+        return sum(len(offsets[_name(cls)]) for cls in types)
 
-    def _outline(self, data: bytes) -> Iterator[tuple[int, bytes]]:
-        """The lines that are not of runs: those in the index, if it fits, and then the rest."""
-        known: list[tuple[int, bytes]] = []
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            digest, spans = orjson.loads((self.folder / _INDEX).read_bytes())
-            found = [(start, data[start:end]) for start, end in spans]
-            known = found if _digest(found) == digest else []
-        yield from known[:-1]
-        yield from _lines(data, _NOT_A_RUN, known[-1][0] if known else 0)
+    def index(self) -> Index:
+        with self._opened() as file:
+            self._index.update(file)
+        return self._index
 
-    def _write_index(self) -> None:
-        with self._mapped() as data:
-            if len(data) >= INDEXED_BYTES:
-                lines = list(self._outline(data))
-                spans = [(start, start + len(line)) for start, line in lines]
-                write_atomic(self.folder / _INDEX, orjson.dumps([_digest(lines), spans]))
-
-    @contextlib.contextmanager
-    def _mapped(self) -> Iterator[bytes]:
-        if not (self.file.path.exists() and self.file.path.stat().st_size):
-            yield b""
-            return
-        with self.file.path.open("rb") as file:
-            yield cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    def note_lost_start(self) -> None:
+        """For a journal whose first records are gone, with no damaged line to show for it."""
+        if not self._to_set_aside and not self._aside.path.exists():
+            self._to_set_aside.append(b"\n")
+            log.warning(
+                f"{self.file.path} has lost its first records, and the runs and decisions in "
+                "them; work goes on, and every generation can still be applied by its name"
+            )
 
     def run_folder(self, run: RunLabel) -> Path:
         return self.folder.joinpath("runs", run.entry_id, run.run_id)
@@ -145,11 +141,18 @@ class Journal:
         return LineFile(self.run_folder(run) / "events.jsonl")
 
     def events(self, run: RunLabel) -> list[Event]:
-        lines = self.event_file(run).whole_lines().splitlines()
-        return [parse_event(orjson.loads(line)) for line in lines]
+        """Up to any damage, so that a run with a gap counts as cut off and is never regraded."""
+        file = self.event_file(run)
+        events: list[Event] = []
+        try:
+            for line in file.whole_lines().splitlines():
+                events.append(parse_event(orjson.loads(line)))
+        except _NOT_A_RECORD:
+            log.warning(f"{file.path}:{len(events) + 1} is damaged; the later events are left out")
+        return events
 
     def write_events(self, run: RunLabel, events: Iterable[Event]) -> None:
-        lines = [orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events]
+        lines = [orjson.dumps(redact_fields(vars(event))) + b"\n" for event in events]
         write_atomic(self.event_file(run).path, b"".join(lines))
 
     def loss(self, run: RunLabel) -> Loss | None:
@@ -159,30 +162,90 @@ class Journal:
         except (FileNotFoundError, ValueError):  # a power cut can leave it empty
             return None
 
-    def write_loss(self, loss: Loss) -> None:
-        data = orjson.dumps(loss.model_dump(mode="json"), option=orjson.OPT_INDENT_2)
+    def write_loss(self, loss: Loss) -> Loss:
+        """Returns it as it was written, with its secrets masked."""
+        fields = loss.model_dump(mode="json")
+        masked = redact_fields(fields)
+        data = orjson.dumps(masked, option=orjson.OPT_INDENT_2)
         write_atomic(self.run_folder(loss) / "loss.json", data)
+        return loss if masked == fields else Loss.model_validate(masked)
 
     def close(self) -> None:
         self.file.close()
+        self.index()
+
+    def _opened(self) -> BinaryIO:
+        try:
+            return self.file.path.open("rb")
+        except FileNotFoundError:
+            return io.BytesIO()
+
+    def _offsets(self, *types: type[Record]) -> list[int]:
+        """Of the lines of these types, and of those that may have been."""
+        offsets = self.index().offsets
+        names = [UNREADABLE, *map(_name, types)]
+        return sorted(offset for name in names for offset in offsets[name])
+
+    def _at(self, offsets: Iterable[int]) -> Iterator[Record]:
+        with self._opened() as file:
+            yield from self._parsed((file.seek(offset), file.readline()) for offset in offsets)
+
+    def _parsed(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Record]:
+        for offset, line in lines:
+            try:
+                fields = orjson.loads(line)
+                if _WITHHELD.encode() in line:
+                    fields = _map_edits(fields, self._restore)
+                record = RECORDS[fields["type"]].model_validate(fields)
+            except _NOT_A_RECORD:
+                self._note_damage(offset, line)
+            else:
+                yield record
+
+    def _note_damage(self, offset: int, line: bytes) -> None:
+        """Every command warns of it, until one that writes has set it aside."""
+        if offset in self.damaged:
+            return
+        self.damaged.add(offset)
+        if line in io.BytesIO(self._aside.whole_lines()):
+            return
+        self._to_set_aside.append(line)
+        with self._opened() as file:
+            number = file.read(offset).count(b"\n") + 1
+        kinds = [name for name in RECORDS if f'"{name}"'.encode() in line]
+        lost = f"its {' and '.join(kinds)} record is" if kinds else "what it recorded is"
+        log.warning(
+            f"{self.file.path}:{number} is damaged, and {lost} lost; work goes on without it, "
+            f"and the next command that writes sets the line aside in {self._aside.path.name}"
+        )
+
+    def _withhold(self, edit: dict[str, Any]) -> dict[str, Any]:
+        """An edit beside a secret needs its exact text, which goes into a file of its own."""
+        if redact_fields(edit) == edit:
+            return edit
+        data = orjson.dumps(edit)
+        name = hashlib.sha256(data).hexdigest()[:16]
+        (self.folder / _WITHHELD).mkdir(mode=0o700, exist_ok=True)
+        write_atomic(self.folder / _WITHHELD / f"{name}.json", data)
+        return edit | {_WITHHELD: {"id": name}}
+
+    def _restore(self, edit: dict[str, Any]) -> Any:
+        if _WITHHELD not in edit:
+            return edit
+        path = self.folder / _WITHHELD / f"{edit[_WITHHELD]['id']}.json"
+        return orjson.loads(path.read_bytes())
 
 
-def _digest(lines: Iterable[tuple[int, bytes]]) -> int:
-    return zlib.crc32(b"\n".join(line for _, line in lines))
+def _map_edits(value: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """A record's fields, with each edit among them changed."""
+    if isinstance(value, list):
+        return [_map_edits(item, change) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("replacements"), list):
+        return change(value)
+    return {name: _map_edits(item, change) for name, item in value.items()}
 
 
-def _name(cls: type[Record]) -> bytes:
-    return str(cls.model_fields["type"].default).encode()
-
-
-def _one_of(types: Iterable[type[Record]]) -> bytes:
-    return rb'(?=\{"type": ?"(?:%s)")' % b"|".join(map(_name, types))
-
-
-def _lines(data: bytes, wanted: bytes, start: int) -> Iterator[tuple[int, bytes]]:
-    """Whole lines that begin as wanted. A pattern that starts at a newline is found fastest."""
-    line = wanted + rb"([^\n]+)(?=\n)"
-    if not start and (first := re.match(line, data)):
-        yield 0, first[1]
-    for found in re.compile(rb"\n" + line).finditer(data, max(0, start - 1)):
-        yield found.start(1), found[1]
+def _name(cls: type[Record]) -> str:
+    return str(cls.model_fields["type"].default)

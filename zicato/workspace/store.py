@@ -1,9 +1,10 @@
 """The workspace folder: its format, its lock and its epochs."""
 
 import contextlib
+import itertools
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import cast
@@ -24,14 +25,14 @@ from zicato.workspace.journal import Journal
 from zicato.workspace.records import (
     EpochInfo,
     Generation,
-    MeasureStarted,
-    ProposalStarted,
     Record,
     RunFinished,
     RunStarted,
 )
+from zicato.workspace.repair import SET_ASIDE, begins_well, mended_history, rebuild_info
 
 FORMAT = "1"
+LOCK_SECONDS = 0.2  # `busy` takes the lock for an instant, and a writer must outwait that
 _OWN = (
     "format",
     "lock",
@@ -41,6 +42,7 @@ _OWN = (
     "report.html",
     "shape",
     "judges",
+    SET_ASIDE,
     "lost+found",
 )
 
@@ -48,9 +50,12 @@ _OWN = (
 class Epoch:
     """A frozen contract, and everything that was measured under it."""
 
-    def __init__(self, folder: Path, generations: Generations) -> None:
-        self.folder, self.generations = folder, generations
-        self.info = EpochInfo.model_validate_json((folder / "epoch.json").read_bytes())
+    def __init__(
+        self, folder: Path, generations: Generations, info: EpochInfo | None = None
+    ) -> None:
+        self.folder = folder
+        self.generations = generations
+        self.info = info or EpochInfo.model_validate_json((folder / "epoch.json").read_bytes())
         self.id = self.info.id
         self.journal = Journal(folder)
 
@@ -68,27 +73,42 @@ class Epoch:
 
     @cached_property
     def code(self) -> dict[str, Module]:
-        stored = orjson.loads((self.folder / "grading.json").read_bytes())
+        path = self.folder / "grading.json"
+        try:
+            stored = orjson.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            advice = "`zicato epoch new` freezes the checks again, and keeps the champion"
+            raise InvalidInput(f"{path} is damaged; {advice}") from None
         return {name: Module(**fields) for name, fields in stored.items()}
 
     @cached_property
     def history(self) -> History:
-        return History(self.journal.read(), self.info.counter)
+        return self._fold(self.journal.read, self.info.counter)
 
     @property
     def outline(self) -> History:
-        """The history, perhaps without its runs, which makes it much quicker to read."""
+        """The history, perhaps without its finished runs, which makes it much quicker to read."""
         return self.history if "history" in vars(self) else self._outline
 
     @cached_property
     def _outline(self) -> History:
-        return History(self.journal.read(runs=False))
+        records = self.journal.outline()
+        unfinished = sum(isinstance(record, RunStarted) for record in records)
+        finished = self.journal.count(RunStarted) - unfinished
+        return self._fold(lambda: records, self.info.counter + finished)
 
     def recent(self) -> History:
-        """Enough history to measure with, however long the journal: the counter and open runs."""
-        history = History(self.journal.tail(MeasureStarted))
-        history.counter = self.info.counter + self.journal.count(RunStarted, ProposalStarted)
-        return history
+        return self.outline
+
+    def _fold(self, read: Callable[[], Iterable[Record]], counter: int) -> History:
+        history = History(read(), counter)
+        if begins_well(history.records) and not self.journal.damaged:
+            return history
+        if not self.journal.damaged:
+            self.journal.note_lost_start()
+        mended = mended_history(self.journal, list(read()), self.generations)
+        mended.counter = max(mended.counter, history.counter)
+        return mended
 
     def latest_runs(self, most: int = 5000) -> list[RunFinished]:
         return cast(list[RunFinished], list(self.journal.last(RunFinished, most)))
@@ -103,6 +123,10 @@ class Epoch:
         return Surface(self.generations.tree(commit), self.info.rules)
 
 
+def _opened_at(folder: Path) -> float:
+    return next((record.at for record in Journal(folder).read()), 0.0)
+
+
 def _foreign(folder: Path) -> list[str]:
     names = os.listdir(folder) if folder.is_dir() else []
     return sorted(name for name in names if name not in _OWN and not name.startswith("."))
@@ -115,7 +139,8 @@ class Workspace:
         self.path = self.root / path.name
         self.generations = Generations(self.path / "generations.git")
         marker = self.path / "format"
-        if marker.is_file() and (found := read_text(marker).strip()) != FORMAT:
+        found = read_text(marker).strip() if marker.is_file() else ""
+        if found and found != FORMAT:  # a power cut can leave it empty
             raise InvalidInput(f"{self.path} has format {found!r}, not {FORMAT}; upgrade zicato")
         if (self.path / "zicato.toml").exists():
             raise InvalidInput(f"--workspace names the project; use {self.path / '.zicato'}")
@@ -127,7 +152,18 @@ class Workspace:
 
     def epochs(self) -> list[Epoch]:
         """Oldest first. A folder without `epoch.json` was never finished, and is no epoch."""
-        found = [Epoch(p.parent, self.generations) for p in self.path.glob("epochs/*/epoch.json")]
+        found = []
+        damaged = []
+        for path in self.path.glob("epochs/*/epoch.json"):
+            try:
+                found.append(Epoch(path.parent, self.generations))
+            except ValueError:
+                damaged.append(path.parent)
+        taken = {epoch.info.number for epoch in found}
+        free = (number for number in itertools.count() if number not in taken)
+        for folder in sorted(damaged, key=_opened_at):
+            if info := rebuild_info(folder, next(free), self.generations):
+                found.append(Epoch(folder, self.generations, info))
         return sorted(found, key=lambda epoch: epoch.info.number)
 
     def latest(self) -> Epoch | None:
@@ -165,15 +201,16 @@ class Workspace:
         self.path.mkdir(exist_ok=True)
         lock = FileLock(self.path / "lock")
         try:
-            lock.acquire(timeout=0.2)  # long enough for a reader that is only looking
+            lock.acquire(timeout=LOCK_SECONDS)
         except Timeout:
             raise TryLater(f"{self.path} is busy: {self._holder()}") from None
         try:
             holder = f"zicato {command}, pid {os.getpid()} on {socket.gethostname()}"
             write_atomic(self.path / "holder", holder.encode())
             for name, content in ((".gitignore", "*"), ("format", FORMAT)):
-                if not (self.path / name).exists():
-                    write_atomic(self.path / name, f"{content}\n".encode())
+                path = self.path / name
+                if not (path.exists() and path.stat().st_size):
+                    write_atomic(path, f"{content}\n".encode())
             yield
         finally:
             (self.path / "holder").unlink(missing_ok=True)

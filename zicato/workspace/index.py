@@ -1,0 +1,94 @@
+"""Where each type of record is in a journal, so that a reader need not parse every run."""
+
+import contextlib
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import orjson
+
+from zicato.files import write_atomic
+from zicato.workspace.records import RECORDS
+
+UNREADABLE = ""  # the type of a line that shows none
+SAVE_BYTES = 2**18  # of new lines; fewer are parsed in a millisecond or two
+CHECKED_BYTES = 4096  # several lines, each with its own time
+
+
+class Index:
+    """A cache. It is built again if its file is lost, or if the journal's lines have moved."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._clear()
+
+    def update(self, journal: BinaryIO) -> None:
+        """Take in the lines that were appended since."""
+        if not self._size:
+            self._load()
+        if _checksum(journal, self._size) != self._check:
+            self._clear()
+        for offset, line in whole_lines(journal, self._size):
+            self._add(offset, line)
+            self._size = offset + len(line)
+        self._check = _checksum(journal, self._size)
+        if self._size - self._saved_size >= SAVE_BYTES:
+            self._save()
+
+    def _clear(self) -> None:
+        self.offsets: dict[str, list[int]] = defaultdict(list)  # by type
+        self.open_runs: dict[str, int] = {}  # the offset of the start of each unfinished run
+        self._size: int = 0  # how much of the journal it covers
+        self._check: int = 0
+        self._saved_size: int = 0
+
+    def _add(self, offset: int, line: bytes) -> None:
+        try:
+            fields = orjson.loads(line)
+            kind = str(fields["type"])
+            if kind == "run_started":
+                self.open_runs[str(fields["run_id"])] = offset
+            elif kind == "run_finished":
+                self.open_runs.pop(fields["run_id"], None)
+        except (ValueError, KeyError, TypeError):
+            kind = UNREADABLE
+        self.offsets[kind if kind in RECORDS else UNREADABLE].append(offset)
+
+    def _load(self) -> None:
+        try:
+            digest, _, data = self.path.read_bytes().partition(b"\n")
+            if int(digest) != zlib.crc32(data):
+                return
+        except (OSError, ValueError):
+            return
+        saved = orjson.loads(data)
+        self.offsets = defaultdict(list, saved["offsets"])
+        self.open_runs = saved["open_runs"]
+        self._size = self._saved_size = saved["size"]
+        self._check = saved["check"]
+
+    def _save(self) -> None:
+        covered = {"size": self._size, "check": self._check}
+        data = orjson.dumps(covered | {"offsets": self.offsets, "open_runs": self.open_runs})
+        with contextlib.suppress(OSError):  # a reader may have no right to write
+            write_atomic(self.path, b"%d\n%s" % (zlib.crc32(data), data))
+        self._saved_size = self._size
+
+
+def whole_lines(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes]]:
+    """Each line from `start` on that has its newline and is not blank, with its offset."""
+    offset = file.seek(start)
+    for line in file:
+        if not line.endswith(b"\n"):
+            return
+        if not line.isspace():
+            yield offset, line
+        offset += len(line)
+
+
+def _checksum(journal: BinaryIO, end: int) -> int:
+    """Of the bytes just before `end`, which change if any earlier line is added or removed."""
+    start = journal.seek(max(0, end - CHECKED_BYTES))
+    return zlib.crc32(journal.read(end - start))

@@ -24,6 +24,13 @@ class Index:
         self.path = path
         self._clear()
 
+    def _clear(self) -> None:
+        self.offsets: dict[str, list[int]] = defaultdict(list)  # by type
+        self.open_runs: dict[str, int] = {}  # the offset of the start of each unfinished run
+        self._size = 0  # how much of the journal it covers
+        self._check = 0
+        self._saved_size = 0
+
     def update(self, journal: BinaryIO) -> None:
         """Take in the lines that were appended since."""
         if not self._size:
@@ -36,13 +43,6 @@ class Index:
         self._check = _checksum(journal, self._size)
         if self._size - self._saved_size >= SAVE_BYTES:
             self._save()
-
-    def _clear(self) -> None:
-        self.offsets: dict[str, list[int]] = defaultdict(list)  # by type
-        self.open_runs: dict[str, int] = {}  # the offset of the start of each unfinished run
-        self._size: int = 0  # how much of the journal it covers
-        self._check: int = 0
-        self._saved_size: int = 0
 
     def _add(self, offset: int, line: bytes) -> None:
         try:

@@ -49,7 +49,7 @@ class Night:
         epoch = self.workspace.epoch()
         return epoch.surface(epoch.outline.champion).texts[point]
 
-    def promote(self, old, new):
+    def promote(self, old, new, decision="promoted"):
         epoch = self.workspace.epoch()
         parent = epoch.outline.generations[epoch.outline.champion]
         surface, name = epoch.surface(parent.name), f"v{len(epoch.outline.generations)}"
@@ -61,7 +61,7 @@ class Night:
         ids = tuple(edit.id for edit in edits)
         epoch.record(ProposalFinished(number=0, edits=[EditRecord(edit=edit) for edit in edits]))
         epoch.record(Generation(name=name, commit=commit, parent=parent.name, edits=ids))
-        gate = {"number": 0, "decision": "promoted", "reason": "", "alpha": 0.05}
+        gate = {"number": 0, "decision": decision, "reason": "", "alpha": 0.05}
         epoch.record(GateClosed(champion=parent.name, challenger=name, **gate))
         return ids
 
@@ -69,8 +69,14 @@ class Night:
         assert old in self.read(name)
         self.write(name, self.read(name).replace(old, new))
 
-    def apply(self, name=None):
-        return taking.apply(self.workspace, self.live(), name)
+    def apply(self, name=None, **choice):
+        live = self.live()
+        _, change = taking.apply(self.workspace, live, taking.Choice(name, **choice))
+        return list(live.surface.files(change.texts))
+
+    def git(self, *arguments):
+        user = ["-c", "user.name=a", "-c", "user.email=a@localhost"]
+        subprocess.run(["git", *user, *arguments], cwd=self.project.root, check=True)
 
 
 @pytest.fixture
@@ -136,9 +142,16 @@ def test_what_the_user_does_to_applied_edits_stands(night, reworded):
 
 def test_edits_whose_pull_request_is_still_open_are_carried_night_after_night(night):
     night.promote("Sign off.\n", "Sign off.\nAsk once.\n")
+    night.git("init", "-qb", "main")
+    night.git("add", ".")
+    night.git("commit", "-qm", "start")
     for number in range(2):
+        night.git("switch", "-qC", "champion")
         night.apply()
-        night.write("prompt.md", f"Note {number}.\n{PROMPT}")  # a fresh checkout, moved on
+        night.git("commit", "-qam", "apply")
+        night.git("switch", "-q", "main")
+        night.write("prompt.md", f"Note {number}.\n{PROMPT}")
+        night.git("commit", "-qam", "move on")
         assert len(night.roll().carried) == 1
         assert night.champion() == f"Note {number}.\n{PROMPT}Ask once.\n"
 
@@ -258,7 +271,7 @@ def test_the_commands_over_two_epochs(project):
     assert (second["rolled"], second["champion"]) == (["board"], "v0")
     assert project.zicato("diff").stdout == patch
 
-    assert len(project.json("rollback")["banned"]) == patch.count("+Handle")
+    assert len(project.json("rollback")["banned"]) == patch.count("\n+Handle")
     third = project.json("evolve", "--max-proposals", 3)
     assert (third["epoch"], third["promoted"]) == (second["epoch"], False)
     refused = [r["why"] for p in project.journal("proposal_finished") for r in p["refused"]]
@@ -269,7 +282,7 @@ def test_the_commands_over_two_epochs(project):
     assert project.losses() == losses
     assert (project.root / project.json("epoch", "close")["analysis"]).exists()
     assert [epoch["status"] for epoch in project.json("epoch", "list")] == ["closed", "closed"]
-    assert project.json("apply", "e0/v1") == {"files": ["prompt.md"]}
+    assert project.json("apply", "e0/v1")["files"] == ["prompt.md"]
 
 
 def test_an_evolve_grades_with_the_code_that_it_froze(project):

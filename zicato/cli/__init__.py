@@ -26,7 +26,7 @@ SECTIONS = {
     "Start": ("demo", "init", "board", "mutations", "doctor"),
     "Measure and improve": ("run", "evolve", "epoch", "shape", "judges"),
     "Read": ("status", "report", "journal", "profile", "show"),
-    "Take the result": ("diff", "apply", "export", "rollback"),
+    "Take the result": ("diff", "apply", "reject", "export", "rollback"),
 }
 
 

@@ -1,7 +1,9 @@
-"""`diff`, `apply`, `export` and `rollback`."""
+"""`diff`, `apply`, `reject`, `export` and `rollback`."""
 
+import contextlib
 import re
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,65 +18,172 @@ from zicato.cli.common import (
     say,
     workspace_option,
 )
+from zicato.cli.terminal import diff_lines, print_lines
+from zicato.errors import InvalidInput
 from zicato.text import count
 
 if TYPE_CHECKING:
-    from zicato.workspace.store import Workspace
+    from zicato.workspace.records import EditRecord
+    from zicato.workspace.taking import Choice
+    from zicato.workspace.user_files import Change, UserFiles
 
 generation_argument = click.argument("generation", metavar="[GEN]", required=False)
+only_option = click.option(
+    "--only", metavar="ID", multiple=True, help="Only this edit; repeats, or takes commas."
+)
+without_option = click.option(
+    "--without", metavar="ID", multiple=True, help="All but this edit; repeats, or takes commas."
+)
 
 
 @click.command(epilog="Example: zicato diff v2")
 @generation_argument
+@only_option
+@without_option
 @workspace_option
 @json_option
-def diff(generation: str | None, workspace: Path, as_json: bool) -> None:
+def diff(
+    generation: str | None,
+    only: Sequence[str],
+    without: Sequence[str],
+    workspace: Path,
+    as_json: bool,
+) -> None:
     """Show what `apply` would change in your files. GEN defaults to the champion."""
-    from zicato.workspace.taking import pending, tree_diff
+    from zicato.workspace.taking import prepare, tree_diff
 
     store, project = open_project(workspace)
-    files, conflicts = pending(store, project, generation)
+    standing, change = prepare(store, project, _choice(generation, only, without))
+    files = project.surface.files(change.texts)
     text = tree_diff(project.source, files)
     if as_json:
-        clashes = [{"diff": lost, "why": why} for lost, why in conflicts]
-        print_json({"files": list(files), "diff": text, "conflicts": clashes})
+        clashes = [{"diff": lost, "why": why} for lost, why in change.conflicts]
+        print_json({"files": list(files), "diff": text, "conflicts": clashes, **_edits(change)})
         return
     if sys.stdout.isatty():
-        say(text.replace("\r\n", "\n").rstrip("\n"))
+        print_lines(diff_lines(text.replace("\r\n", "\n")) if text else [])
     else:
         click.echo(text.encode(), nl=False)  # exactly, so that it can be used as a patch
-    for lost, why in conflicts:
+    if listing := [*_listed("Adds", change.added), *_listed("Takes out", change.removed)]:
+        # `git apply` and `patch` pass over lines that begin with a #.
+        print_lines(f"# {line}" for line in listing)
+    for lost, why in change.conflicts:
         say(f"Conflict: {why}\n{lost}", err=True)
-    if not text and not conflicts:
-        say(_why_nothing(store, generation), err=True)
+    if not text and not change.conflicts:
+        say(_why_nothing(standing, workspace), err=True)
 
 
-@click.command(epilog="Example: zicato apply")
+@click.command(epilog="Example: zicato apply --without 3fa2c1d09b")
 @generation_argument
+@only_option
+@without_option
+@click.option("--interactive", "-i", is_flag=True, help="Ask about each edit in turn.")
 @workspace_option
 @json_option
-def apply(generation: str | None, workspace: Path, as_json: bool) -> None:
+def apply(
+    generation: str | None,
+    only: Sequence[str],
+    without: Sequence[str],
+    interactive: bool,
+    workspace: Path,
+    as_json: bool,
+) -> None:
     """Write a generation's edits into your files, keeping your own changes."""
+    from zicato.cli.choosing import choose
     from zicato.reports.journal import write_journal
     from zicato.workspace import taking
 
     store, project = open_project(workspace)
     store.generation(generation)
-    files = taking.apply(store, project, generation)
-    write_journal(store.generation(generation)[0])
+    choice = _choice(generation, only, without)
+    if interactive:
+        choice = choose(store, project, choice)
+    standing, change = taking.apply(store, project, choice)
+    write_journal(standing.epoch)
+    files = list(project.surface.files(change.texts))
     if as_json:
-        print_json({"files": files})
+        print_json({"files": files, **_edits(change)})
     elif files:
+        print_lines([*_listed("Added", change.added), *_listed("Took out", change.removed)])
         say("\n".join(f"Updated {path}" for path in files))
     else:
-        say(f"Nothing to apply. {_why_nothing(store, generation)}")
+        say(f"Nothing to apply. {_why_nothing(standing, workspace)}")
 
 
-def _why_nothing(store: "Workspace", name: str | None) -> str:
-    epoch, generation = store.generation(name)
-    if name or epoch.outline.champion_edits():
-        return f"Your files already have everything in {generation.name}."
-    return f"The champion, {generation.name}, has no promoted edits."
+@click.command(epilog='Example: zicato reject 3fa2c1d09b --why "We never promise refunds"')
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--why", metavar="TEXT", default="", help="Your reason, which the proposer is told.")
+@click.option(
+    "--unless-applied", is_flag=True, help="Only those of the champion's that your files lack."
+)
+@workspace_option
+@json_option
+def reject(
+    ids: Sequence[str], why: str, unless_applied: bool, workspace: Path, as_json: bool
+) -> None:
+    """Bar an edit for good, and take it out of the champion."""
+    from zicato.reports.journal import write_journal
+    from zicato.workspace import rejecting, taking
+
+    store, project = open_project(workspace)
+    store.epoch()
+    rejected = rejecting.reject(store, project, _ids(ids), why, unless_applied=unless_applied)
+    epoch = store.epoch()
+    write_journal(epoch)
+    unwanted = taking.prepare(store, project, taking.Choice())[0].unwanted
+    if as_json:
+        print_json(
+            {
+                "rejected": [record.id for record in rejected],
+                "champion": epoch.outline.champion,
+                "in_files": [record.id for record in unwanted],
+            }
+        )
+        return
+    print_lines(list(_listed("Rejected", rejected)) or ["Nothing to reject."])
+    say(f"{epoch.outline.champion} is the champion.")
+    if unwanted:
+        left = count(len(unwanted), "barred edit")
+        say(f"`{command_line('apply', workspace)}` takes {left} out of your files.")
+
+
+def _ids(given: Sequence[str]) -> list[str]:
+    return [id for group in given for id in group.split(",")]
+
+
+def _choice(generation: str | None, only: Sequence[str], without: Sequence[str]) -> "Choice":
+    from zicato.workspace.taking import Choice
+
+    if only and without:
+        raise click.UsageError("give --only or --without, not both")
+    return Choice(generation, _ids(only) if only else None, _ids(without))
+
+
+def _edits(change: "Change") -> dict[str, list[dict[str, str]]]:
+    def described(records: "Sequence[EditRecord]") -> list[dict[str, str]]:
+        return [{"id": r.id, "hypothesis": r.hypothesis, "diff": r.edit.diff()} for r in records]
+
+    return {"edits": described(change.added), "removed": described(change.removed)}
+
+
+def _listed(verb: str, records: "Sequence[EditRecord]") -> Iterator[str]:
+    from zicato.reports.figures import gist
+
+    if records:
+        yield f"{verb} {count(len(records), 'edit')}:"
+        yield from (f"  {record.id}  {gist(record.edit.diff())}" for record in records)
+
+
+def _why_nothing(files: "UserFiles", workspace: Path) -> str:
+    name = files.generation.name
+    if files.pending:
+        return f"No new edit was chosen; `{command_line('diff', workspace)}` lists them."
+    if declined := [record for record in files.edits if record.id not in files.held]:
+        but = f"{count(len(declined), 'edit')} that you removed or rejected"
+        return f"Your files have everything in {name} but for {but}."
+    if files.named or files.edits:
+        return f"Your files already have everything in {name}."
+    return f"The champion, {name}, has no promoted edits that your files lack."
 
 
 @click.command(epilog="Example: zicato export /tmp/champion")
@@ -106,7 +215,10 @@ def rollback(generation: str | None, workspace: Path, as_json: bool) -> None:
 
     store = open_workspace(workspace)
     store.generation(generation)
-    record, kept = roll_back(store, generation)
+    project = None
+    with contextlib.suppress(InvalidInput):  # broken files must not stand in the way of a rollback
+        _, project = open_project(workspace)
+    record, kept = roll_back(store, generation, project)
     write_journal(store.epoch())
     for diff, why in kept:
         say(f"Not undone: {why}\n{diff}", err=True)
@@ -117,4 +229,4 @@ def rollback(generation: str | None, workspace: Path, as_json: bool) -> None:
         say(f"If you had applied them, `{command_line('apply', workspace)}` takes them out.")
 
 
-COMMANDS = [diff, apply, export, rollback]
+COMMANDS = [diff, apply, reject, export, rollback]

@@ -1,5 +1,6 @@
 """Numbers in words, the same in every report."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 from zicato.text import count, markdown, one_line
 
 NO_FIGURE = "-"
+GIST_LENGTH = 96  # with its indent, a line of 100 columns
 
 
 class Ranged(Protocol):
@@ -80,10 +82,26 @@ def gate_figures(gate: Gains) -> list[tuple[str, str]]:
 
 
 def gist(diff: str) -> str:
-    """An edit in one line: its point, and what it adds or else removes."""
+    """An edit in one line: its point, and what it adds and removes."""
     point, *lines = diff.split("\n")
-    added = [line for line in lines if line.startswith("+")] or lines
-    return one_line(f"{point.removeprefix('@@ ')}: {' '.join(added)}", 96)
+    old, new = (_words(lines, sign) for sign in "-+")
+    # A diff repeats a neighbour whose spacing changed, and a rewording keeps most of its words.
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    removed, added = (" ".join(words[head : len(words) - tail]) for words in (old, new))
+    if removed and added:
+        change = f"-{one_line(removed, GIST_LENGTH // 3)} +{added}"
+    else:
+        change = f"+{added}" if added else f"-{removed}" if removed else "spacing only"
+    return one_line(f"{point.removeprefix('@@ ')}: {change}", GIST_LENGTH)
+
+
+def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _words(lines: Sequence[str], sign: str) -> list[str]:
+    return [word for line in lines if line.startswith(sign) for word in line[1:].split()]
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

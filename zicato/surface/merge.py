@@ -7,11 +7,13 @@ from zicato.surface.checks import problem
 from zicato.surface.edits import Edit, Replacement, Units, overlap, replacements, splice
 from zicato.surface.points import Point, Surface
 
+Conflicts = list[tuple[str, str]]  # each change that could not be made, as (diff, why)
+
 
 @dataclass(frozen=True)
 class Merged:
     texts: dict[str, str]  # of the points that change
-    conflicts: list[tuple[str, str]]  # each change that could not be made, as (diff, why)
+    conflicts: Conflicts
 
 
 def merge(
@@ -83,17 +85,19 @@ def _by_line(hunk: Replacement) -> list[Replacement]:
 def _made_already(hunk: Replacement, own: list[Replacement], point: Point) -> bool:
     if any((mine.span, mine.new) == (hunk.span, hunk.new) for mine in own):
         return True
-    added, removed = (_keys(u for r in own for u in getattr(r, side)) for side in ("new", "old"))
-    new, old = _keys(hunk.new), _keys(hunk.old)
-    return _loose(point) and bool(new) and new <= added and old <= removed
+    added = unit_keys(unit for mine in own for unit in mine.new)
+    removed = unit_keys(unit for mine in own for unit in mine.old)
+    new = unit_keys(hunk.new)
+    return _loose(point) and bool(new) and new <= added and unit_keys(hunk.old) <= removed
 
 
 def _part_of(hunk: Replacement, edit: Edit) -> bool:
     return len(edit.replacements) > 1 and any(
-        r.point == hunk.point and _keys(r.old + r.new) & _keys(hunk.old + hunk.new)
+        r.point == hunk.point and unit_keys(r.old + r.new) & unit_keys(hunk.old + hunk.new)
         for r in edit.replacements
     )
 
 
-def _keys(parts: Iterable[str]) -> set[str]:
+def unit_keys(parts: Iterable[str]) -> set[str]:
+    """Lines or sentences, without the space around them."""
     return {unit.strip() for unit in parts if unit.strip()}

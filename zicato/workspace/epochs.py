@@ -1,7 +1,6 @@
 """Telling when the contract has drifted, and opening the next epoch with what still holds."""
 
 import hashlib
-import itertools
 import re
 import shutil
 from datetime import UTC, datetime
@@ -14,9 +13,11 @@ from zicato.files import write_atomic
 from zicato.surface.points import Surface
 from zicato.surface.snapshot import Tree, same_file
 from zicato.workspace.journal import Journal
-from zicato.workspace.merging import merged_with_live, surface_at
-from zicato.workspace.records import EpochInfo, EpochOpened, Generation, Refusal
+from zicato.workspace.merging import surface_at, texts_of
+from zicato.workspace.records import EditsRestored, EpochInfo, EpochOpened, Generation, Refusal
+from zicato.workspace.rejecting import note_files
 from zicato.workspace.store import Epoch, Workspace
+from zicato.workspace.user_files import UserFiles
 
 _EMPTY = {"brief.md": b"", "scoring.json": b"{}\n"}
 
@@ -30,22 +31,21 @@ def drifted(epoch: Epoch, project: Project) -> list[str]:
 
 
 def _is_known_source(epoch: Epoch, live: Surface) -> bool:
-    """Whether the files are as the epoch found them, or as one of its generations has them."""
+    """Whether the files are as the epoch found them, but for edits that its champions have had."""
+    if epoch.outline.all(EditsRestored):  # the files now have an edit that the champion lost
+        return False
     if _digest(live) == epoch.info.source_digest:
         return True
+    files = UserFiles(epoch, live)
     source = surface_at(epoch, epoch.info.source)
-    paths = {point.path for point in source.points.values()}
-    fixed = (source.tree.keys() | live.tree.keys()) - paths
+    fixed = (source.tree.keys() | live.tree.keys()) - files.paths
     if source.points.keys() != live.points.keys() or not all(
         same_file(source.tree.get(path), live.tree.get(path)) for path in fixed
     ):
         return False
-    later = (
-        surface_at(epoch, g.commit, paths) for g in reversed(epoch.outline.generations.values())
-    )
     return any(
-        all(known.meaning(path) == live.meaning(path) for path in paths)
-        for known in itertools.chain([source], later)
+        all(known.meaning(path) == live.meaning(path) for path in files.paths)
+        for known in files.expected_states()
     )
 
 
@@ -71,6 +71,8 @@ def open_epoch(
         write_atomic(folder / file, data)
     write_atomic(folder / "grading.json", orjson.dumps(project.code, option=orjson.OPT_INDENT_2))
 
+    if previous:
+        note_files(previous, project.surface)
     carried, opened = _carry(previous, project) if previous else ({}, EpochOpened())
     repository = workspace.generations
     source = first = repository.commit(f"{id}/v0", project.source, f"The source as {id} opened")
@@ -105,24 +107,23 @@ def _dated(name: str) -> str:
 
 
 def _carry(previous: Epoch, project: Project) -> tuple[Tree, EpochOpened]:
-    history, live = previous.outline, project.surface
-    merged = merged_with_live(previous, history.generations[history.champion], live)
-    texts = live.texts | merged.texts
-    promoted = {edit.id: edit for edit in history.champion_edits()}
-    carried = [
-        record
-        for record in promoted.values()
-        if record.edit.is_in(texts) and not record.edit.is_in(live.texts)
-    ]
+    """The files that the new v0 has over the user's, and what the new epoch is to remember."""
+    history = previous.outline
+    files = UserFiles(previous, project.surface)
+    change = files.change()
+    texts = texts_of(project.surface) | change.texts
+    held = files.known.held(texts)
+    promoted = {record.id for record in history.champion_edits()}
     inherited = [
         record.model_copy(update={"prior": history.effects.get(id, record.prior)})
         for id, record in history.edits.items()
         if id not in promoted
     ]
-    return live.files(merged.texts), EpochOpened(
+    return project.surface.files(change.texts), EpochOpened(
         rolled=tuple(drifted(previous, project)),
-        carried=tuple(carried),
-        conflicts=tuple(Refusal(diff=diff, why=why) for diff, why in merged.conflicts),
+        carried=tuple(r for r in change.added if r.id in held or not change.conflicts),
+        conflicts=tuple(Refusal(diff=diff, why=why) for diff, why in change.conflicts),
         inherited=tuple(inherited),
         banned=tuple(sorted(history.banned)),
+        rejections=history.rejections,
     )

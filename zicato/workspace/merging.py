@@ -1,12 +1,10 @@
-"""Bringing a generation's changes to the user's files, which may have moved on since."""
+"""Finding the base for a merge with the user's files, which may have moved on."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from zicato.surface.edits import units
-from zicato.surface.merge import Merged, merge
 from zicato.surface.points import Point, Surface
-from zicato.workspace.records import Applied, EpochOpened, Generation
 from zicato.workspace.store import Epoch
 
 
@@ -19,21 +17,21 @@ def texts_of(surface: Surface) -> dict[str, str]:
     return {id: point.text for id, point in surface.points.items()}
 
 
-def merged_with_live(epoch: Epoch, generation: Generation, live: Surface) -> Merged:
-    history, source = epoch.outline, surface_at(epoch, epoch.info.source)
-    paths = {point.path for point in source.points.values()}
-    commits = {other.commit for other in history.generations.values()}
-    known = {commit: texts_of(surface_at(epoch, commit, paths)) for commit in commits}
-    taken = [texts_of(source), *(known[applied.commit] for applied in history.all(Applied))]
+def merge_base(
+    live: Surface, taken: Sequence[Mapping[str, str]], others: Sequence[Mapping[str, str]]
+) -> dict[str, str]:
+    """For each point, the text of zicato's that the user's own changes began from.
+
+    `taken` is the epoch's source and then what each `apply` wrote. `others` are generations that
+    may have reached the files in some other way.
+    """
     base = dict(taken[-1])
     for id, point in live.points.items():
-        if any(texts.get(id) == point.text for texts in (taken[0], *known.values())):
+        if any(texts.get(id) == point.text for texts in (*taken, *others)):
             base[id] = point.text  # it holds nothing of the user's own
         elif id in base:
             base[id] = _worked_from(point, [texts[id] for texts in taken])
-    carried = [record for opened in history.all(EpochOpened) for record in opened.carried]
-    records = [*carried, *(history.edits[id] for id in history.lineage(generation.name))]
-    return merge(base, known[generation.commit], live, [record.edit for record in records])
+    return {id: base[id] for id in taken[0]}
 
 
 def _worked_from(point: Point, versions: Sequence[str]) -> str:
@@ -45,8 +43,9 @@ def _worked_from(point: Point, versions: Sequence[str]) -> str:
         {unit.strip() for unit in units(text, point.is_prose)} for text in (point.text, *versions)
     )
     for number in range(len(versions) - 1, 0, -1):
-        before, after = earlier[number - 1], earlier[number]
-        added, removed = after - before, before - after
+        before = earlier[number - 1]
+        added = earlier[number] - before
+        removed = before - earlier[number]
         if added & ours or (removed and not added and not removed & ours):
             return versions[number]
         own = ours - before

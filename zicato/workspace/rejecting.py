@@ -1,0 +1,113 @@
+"""Rejecting edits, by command or by deleting them: they leave the champion, and stay out."""
+
+from collections.abc import Collection, Sequence
+
+from zicato.contract.project import Project
+from zicato.errors import ZicatoError
+from zicato.surface.merge import Conflicts
+from zicato.surface.points import Surface
+from zicato.workspace.known_edits import KnownEdits, champions, full_id
+from zicato.workspace.merging import surface_at, texts_of
+from zicato.workspace.records import Applied, EditRecord, EditsRejected, EditsRestored, Generation
+from zicato.workspace.store import Epoch, Workspace
+from zicato.workspace.user_files import DELETED, UserFiles
+
+
+def follow_files(workspace: Workspace, project: Project) -> list[EditRecord]:
+    """Record what the user has done to zicato's edits in their files, and give those they deleted.
+
+    The caller holds the workspace's lock.
+    """
+    latest = workspace.latest()
+    return note_files(latest, project.surface) if latest else []
+
+
+def note_files(epoch: Epoch, live: Surface) -> list[EditRecord]:
+    """`follow_files`, for a caller that has the latest epoch open."""
+    files = UserFiles(epoch, live)
+    deleted = files.deleted
+    back = [id for id, why in epoch.outline.rejections.items() if why == DELETED]
+    if back := [id for id in back if id in files.held]:
+        epoch.record(EditsRestored(ids=tuple(back)))
+    applied = None
+    if files.unrecorded:
+        applied = Applied(generation=files.generation.name, commit=files.commit(files.as_held()))
+    if deleted:
+        # A conflict stops nothing here: the files then differ from every champion, so the next
+        # epoch starts from them.
+        ids = [record.id for record in deleted]
+        champion, _ = without_edits(epoch, files.known, files.generation, ids)
+        _record(epoch, deleted, DELETED, champion)
+    if applied:  # last, since with it on record the deletions could not be found again
+        epoch.record(applied)
+    epoch.journal.close()
+    return deleted
+
+
+def reject(
+    workspace: Workspace,
+    project: Project,
+    ids: Sequence[str],
+    why: str = "",
+    *,
+    unless_applied: bool = False,
+) -> list[EditRecord]:
+    """Bar these edits, and those that rewrite them."""
+    with workspace.lock("reject"):
+        epoch = workspace.epoch()
+        note_files(epoch, project.surface)
+        files = UserFiles(epoch, project.surface)
+        records = epoch.outline.edits | files.known.records
+        if unless_applied:
+            chosen = {record.id for record in files.pending if record.id in ids}
+        else:
+            chosen = {full_id(id, records) for id in ids}
+        in_champion = files.known.held(epoch.surface(files.generation.name).texts)
+        chosen = files.known.with_dependants(chosen, in_champion)
+        rejected = [record for id, record in records.items() if id in chosen]
+        if rejected:
+            champion, conflicts = without_edits(epoch, files.known, files.generation, chosen)
+            if conflicts:
+                shown = "\n".join(f"{why}:\n{diff}" for diff, why in conflicts)
+                raise ZicatoError(
+                    f"nothing was rejected, since the champion cannot do without it\n{shown}\n"
+                    "Name the edits that go with it too, or use `zicato rollback`."
+                )
+            _record(epoch, rejected, why, champion)
+    return rejected
+
+
+def without_edits(
+    epoch: Epoch, known: KnownEdits, start: Generation, ids: Collection[str]
+) -> tuple[Generation, Conflicts]:
+    """`start` less these edits: an earlier champion, or a new generation yet to be recorded."""
+    history = epoch.outline
+    surface = surface_at(epoch, start.commit)
+    lineage = history.lineage(start.name)
+    present = known.held(texts_of(surface)) | set(lineage)
+    less, conflicts = known.without(surface, present.intersection(ids))
+    texts = texts_of(less)
+    edits = tuple(id for id in lineage if id not in ids)
+    for name in (start.name, *sorted(champions(history))):
+        if history.lineage(name) == edits and texts_of(epoch.surface(name)) == texts:
+            return history.generations[name], conflicts
+    root = start
+    while root.parent:
+        root = history.generations[root.parent]
+    name = f"v{len(history.generations)}"
+    files = surface.files(texts)
+    commit = epoch.generations.commit(f"{epoch.id}/{name}", files, "Take edits out", start.commit)
+    return Generation(name=name, commit=commit, parent=root.name, edits=edits), conflicts
+
+
+def _record(epoch: Epoch, edits: Sequence[EditRecord], why: str, champion: Generation) -> None:
+    history = epoch.outline
+    if champion.name not in history.generations:
+        epoch.record(champion)
+    rejection = EditsRejected(
+        ids=tuple(record.id for record in edits),
+        edits=tuple(edits),
+        why=why,
+        champion=None if champion.name == history.champion else champion.name,
+    )
+    epoch.record(rejection)

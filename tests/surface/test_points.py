@@ -185,13 +185,67 @@ def test_good_additions_pass(old, added):
 
 
 FORMATS = "prompt.format(name=name)"
+LOOPS = "{% for p in parts %}{{p}}{% endfor %}\nName it.\n{% for o in orders %}{{o}}{% endfor %}\n"
+SKILL = "---\nname: notes\ndescription: Writes notes.\n---\n\nList the decisions.\n"
+TASKS = "plan:\n  text: Go to {city}.\npack:\n  text: |\n    Pack for {city}.\n"
+CHAT = '[{"role": "system", "content": "On {{q}}."}, {"role": "user", "content": "Ask {{q}}"}]'
+YAML = {"path": "p.yaml"}
+TOOLS = "".join(f"tool_{n}: does thing {n}\n" for n in range(400))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options"),
+    [
+        ("Solve it.", r"Solve it. End with \boxed{answer}, or \frac{a}{b} for x_{i}^{n}.", {}),
+        ("Solve it.", r"Solve it. End with \boxed{answer}.", {"code": FORMATS}),
+        (r"End with \boxed{answer}.", "End with the number.", {"code": FORMATS}),
+        ("Solve {{ q }}.", r"Solve {{q | trim}}. End with \boxed{\text{answer}}.", {}),
+        ("Solve {q}.", r"Solve {q}. End with \boxed{{answer}}.", {"code": FORMATS}),
+        ("Let $x$ be real.", "Let $y + 1$ be whole.", {}),
+        ("Route it.", "Route it, as {queue}: {reason}. Files are in ${HOME}.", {}),
+        ("Be brief.", "Be brief, and write no ``` fence.", {}),
+        ("Say it.\nAnswer: a word.\n", "Say it well.\nAnswer:", {}),
+        (LOOPS, "{% if parts %}Parts:{% endif %}\n" + LOOPS, {"path": "a.prompty"}),
+        (SKILL, SKILL.replace("Writes notes.", ">\n  Use when: notes."), {"path": "SKILL.md"}),
+        (TASKS, TASKS.replace("Go to {city}.", "|\n    Rules:\n    - See {city}."), YAML),
+        ("a:\n  b: c\n", "a:\n  b: c\n  d: e\n", YAML),
+        (CHAT, CHAT.replace("}, {", '}, {"role": "user", "content": "Hi"}, {'), {"path": "p.json"}),
+        (TOOLS, TOOLS.replace("\n", ", and says what happened, where and when" * 4 + "\n"), {}),
+        ("def f(x):\n    pass\n", "def f(x):\n" + f"    x += {'1' * 60}\n" * 300, {"path": "p.py"}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bold_rewrite_that_breaks_nothing_passes(old, new, options):
+    assert verdict(old, new, **options) is None
 
 
 @pytest.mark.parametrize(
     ("old", "new", "options", "message"),
     [
         ("Hi {name}.", "Hi.", {}, "drops the placeholder {name}"),
-        ("Hi.", "Hi {name}.", {}, "adds the placeholder {name}"),
+        ("Hi {a}.", "Hi {a} {name}.", {}, "adds the placeholder {name}"),
+        ("Hi.", "Hi {{ name }}.", {}, "adds the placeholder {{name}}"),
+        ("Answer.", "Answer {question}.", {}, "adds the placeholder {question}"),
+        ("Hi {a}.", r"Hi {a}. \boxed{answer}", {"code": FORMATS}, "literal braces doubled"),
+        (LOOPS, LOOPS.replace("{% endfor %}", "", 1), {}, "breaks its template"),
+        (LOOPS, LOOPS + "{{ p }}", {}, "adds the placeholder {{p}}"),
+        (LOOPS, LOOPS.replace("{{p}}", "{{p}}{{p.price}}"), {}, "adds the placeholder"),
+        ("{{#a}}x{{/a}} {{#a}}y{{/a}}", "{{#a}}x {{#a}}y{{/a}}", {}, "unclosed"),
+        (SKILL, "Be terse.\n" + SKILL, {"path": "SKILL.md"}, "at the very top"),
+        (SKILL, "\n" + SKILL, {"path": "a.prompty"}, "at the very top"),
+        (SKILL, SKILL.replace("\n---\n", "\n"), {}, "at the very top"),
+        (SKILL, SKILL.replace("Writes", "Terse: writes"), {"path": "a.prompty"}, "the syntax"),
+        (SKILL, SKILL.replace("name: notes\n", ""), {}, "drops the key name"),
+        (SKILL, SKILL.replace("name: notes", "name: n"), {"path": "SKILL.md"}, "renames"),
+        (SKILL, SKILL.replace("Writes", "x" * 1024), {"path": "SKILL.md"}, "longer than"),
+        (TASKS, TASKS.replace("Pack for {city}", "Pack"), YAML, "{city} from pack.text"),
+        (TASKS, TASKS + "Note: be terse\n", YAML, "adds the key Note"),
+        (TASKS, TASKS + "  note: be terse\n", YAML, "adds the key pack.note"),
+        (TASKS, TASKS + "plan: again\n", YAML, "duplicate key"),
+        (TASKS, TASKS.replace("Go to {city}.", "\n    - Go to {city}."), YAML, "into a list"),
+        (CHAT, CHAT.replace("Ask {{q}}", "Ask"), {"path": "p.json"}, "{{q}} from [1].content"),
+        ('a = "{x}."\nb = "{x}!"\n', 'a = "{x}."\nb = "!"\n', {"path": "p.toml"}, "{x} from b"),
+        ("#!/bin/sh\necho\n", "# Hi\n#!/bin/sh\necho\n", {"path": "p.sh"}, "#! line"),
         ('Hi {{ a | default("b") }}.', "Hi.", {}, "drops the placeholder"),
         ("Hi $name.", "Hi $name of $town.", {}, "adds the placeholder $town"),
         ("Hi {} and {}.", "Hi {}.", {}, "drops the placeholder {}"),
@@ -203,13 +257,14 @@ FORMATS = "prompt.format(name=name)"
         ("a = 1\n", "return 1\n", {"path": "p.py"}, "breaks the syntax"),
         ('{"a": 1}', '{"a": 1,}', {"path": "p.json"}, "breaks the syntax"),
         ("echo a\n", "if a; then\n", {"path": "p.sh"}, "breaks the syntax"),
-        ("Hi.", "Hi." + " Ho." * 1001, {}, "grows past its limit"),
+        ("Hi.", "Hi." + " Ho." * 10_001, {}, "grows past its limit"),
         ("Hi.\n", f'Hi.\n<!-- {MARK}:file id="y" -->\n', {}, "marker"),
         ("Be kind. Be brief.\nAsk.\n", "New.\nBe kind. Be br", {}, "cut off"),
         ("Be kind.\n", "Be kind.\nAlways check the", {}, "cut off"),
         ("Be kind.\nAsk.\n", "Be calm.\n(rest of the prompt unchanged)\n", {}, "abridged"),
         ("Be kind.\n", " ", {}, "cut off"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_texts_are_refused(old, new, options, message):
     assert message in verdict(old, new, **options)

@@ -5,13 +5,18 @@ import json
 import re
 from collections.abc import Mapping
 
-from zicato.files import parse_json, unix_lines
+from zicato.files import decode, parse_json, unix_lines
 from zicato.redact import MASK
 from zicato.surface.placeholders import placeholder_problem
 from zicato.surface.points import MARKER, Point, Surface
+from zicato.surface.snapshot import File
+from zicato.surface.structure import structure_problem
 from zicato.surface.syntax import syntax_error
 
-GROWTH = 4000  # characters
+# The limits stop a runaway, not a bold rewrite: bare tool names that become full descriptions grow
+# about tenfold, and 300 lines of code are some 15,000 characters.
+GROWTH = 40_000  # characters
+GROWTH_FACTOR = 10
 MORE_EXAMPLES = 200
 EXAMPLES_GROWTH = 60_000
 
@@ -20,7 +25,10 @@ _ELIDED = re.compile(
     r"(?:unchanged|as before|the same)|^[^\w\n]*\.\.\. ?(?:existing|unchanged|same)\b"
     r"|^ *\[(?:\.\.\.|…)\] *$|\[(?:unchanged|truncated)\]|characters cut …\]"
 )
-_DANGLING = re.compile(r"(?:[,(]|\b(?:the|an?|and|or|of|if|when))\s*\Z")
+_DANGLING = re.compile(r"(?:[,(]|\b(?:the|an|and|or))\s*\Z")
+# A phrase can end so ("where and when"), but a text of whole sentences does not.
+_DANGLING_IN_SENTENCES = re.compile(r"\b(?:a|of|if|when)\s*\Z")
+_FENCE = re.compile(r"(?m)^[ \t]*```[^`\n]*$")
 _SENTENCE_ENDS = (".", "!", "?")
 
 
@@ -36,15 +44,14 @@ def problem(surface: Surface, texts: Mapping[str, str], first: Mapping[str, str]
         return str(error)
     # A literal's quoting is zicato's own, and was checked as it was written.
     for path in {surface.points[id].path for id in texts if surface.points[id].sort != "literal"}:
-        fault = path in files and syntax_error(path, files[path].data)
-        if fault and not (path in surface.tree and syntax_error(path, surface.tree[path].data)):
-            return f"breaks the syntax of {path}: {fault}"
+        if path in files and (found := _file_problem(path, surface.tree.get(path), files[path])):
+            return found
     return None
 
 
 def whole_problem(point: Point, old: str, new: str) -> str | None:
     """Why a proposed text cannot be trusted in any part, if it cannot."""
-    if len(new) > len(old) + 10 * max(len(old), EXAMPLES_GROWTH):
+    if len(new) > len(old) + 2 * GROWTH_FACTOR * max(len(old), GROWTH):
         return "grows far past its limit"
     abridged = len(_ELIDED.findall(new)) > len(_ELIDED.findall(old)) and old.strip() not in new
     if abridged or not new.strip() or (point.is_prose and _unfinished(old, new)):
@@ -64,13 +71,27 @@ def read_examples(text: str) -> list[dict[str, str]]:
     return examples
 
 
+def _file_problem(path: str, old: File | None, new: File) -> str | None:
+    fault = syntax_error(path, new.data)
+    if fault and not (old and syntax_error(path, old.data)):
+        return f"breaks the syntax of {path}: {fault}"
+    if not old:
+        return None
+    texts = [unix_lines(decode(file.data, path)) for file in (old, new)]
+    found = structure_problem(path, *texts)
+    return found and f"{path}: {found}"
+
+
 def _unfinished(old: str, new: str) -> bool:
-    if new.count("```") % 2 > old.count("```") % 2:
+    if new.count("```") % 2 > old.count("```") % 2 and len(_FENCE.findall(new)) % 2:
         return True
     if _DANGLING.search(new[-40:]) and not _DANGLING.search(old[-40:]):
         return True
-    last, lines = new.rstrip().rpartition("\n")[2], old.rstrip().split("\n")
-    if last.endswith(_SENTENCE_ENDS) or last in map(str.rstrip, lines):
+    if _DANGLING_IN_SENTENCES.search(new[-40:]) and old.rstrip().endswith(_SENTENCE_ENDS):
+        return True
+    last = new.rstrip().rpartition("\n")[2]
+    lines = old.rstrip().split("\n")
+    if not last[-1].isalnum() or last in map(str.rstrip, lines):
         return False
     # Its last line stops in the middle of an old one, and the old text's end has gone.
     ending_lost = lines[-1] not in new and (
@@ -99,7 +120,7 @@ def _text_problem(surface: Surface, point: Point, text: str, first: str) -> str 
         return f"holds {MASK}, which stands for a secret"
     if point.sort == "examples":
         return _examples_problem(text, first)
-    if len(text) > (limit := max(2 * len(first), len(first) + GROWTH)):
+    if len(text) > (limit := max(GROWTH_FACTOR * len(first), len(first) + GROWTH)):
         return f"grows past its limit of {limit:,} characters"
     if "\0" in text or _markers(text) != _markers(point.text):
         return "adds or changes a zicato:mutable marker or a NUL character"

@@ -23,7 +23,10 @@ _TRAILING_MARKER = re.compile(r"^[ \t]*[^\s#].*#[ \t]*(zicato:mutable)", re.M)
 _FENCED = re.compile(r"^(```+|~~~+).*?^\1", re.M | re.S)
 _FORMATTING = re.compile(rb"\.format(?:_map)?\(|PromptTemplate")
 _DATA = {".yaml", ".yml", ".json", ".toml", ".html", ".htm", ".xml", ".csv", ".tsv"}
-_PROSE = {"", ".md", ".mdx", ".markdown", ".txt", ".rst", ".prompt", ".j2", ".jinja", ".jinja2"}
+_PROSE = {
+    *("", ".md", ".mdc", ".mdx", ".markdown", ".txt", ".rst", ".prompt", ".prompty"),
+    *(".j2", ".jinja", ".jinja2", ".njk", ".liquid", ".hbs", ".handlebars", ".mustache", ".tmpl"),
+}
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,14 @@ class Surface:
     """A tree seen as its mutation points."""
 
     def __init__(self, tree: Tree, rules: Rules) -> None:
-        self.tree, self.rules = tree, rules
+        self.tree = tree
+        self.rules = rules
         self.points: dict[str, Point] = {}
         self._in_file: dict[str, list[Point]] = defaultdict(list)
         self._forbidden = _matcher(rules.forbidden)
         self._contents: dict[str, str] = {}
-        mutable, examples = _matcher(rules.mutable), _matcher(rules.examples)
+        mutable = _matcher(rules.mutable)
+        examples = _matcher(rules.examples)
         absent = [path for path in rules.examples if path not in tree and "*" not in path]
         for path in [*tree, *absent]:
             data = tree[path].data if path in tree else b""
@@ -101,7 +106,9 @@ class Surface:
 
     def meaning(self, path: str) -> list[str]:
         """A file as its points' ids and texts and what lies between, however it is quoted."""
-        content, position, parts = self._text(path), 0, []
+        content = self._text(path)
+        position = 0
+        parts = []
         for point in self._in_file[path]:
             parts += [content[position : point.start].rstrip(), point.id, point.text]
             position = point.end
@@ -151,7 +158,8 @@ def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
         return InvalidInput(f"{path}:{text.count(chr(10), 0, marker.start()) + 1}: {problem}")
 
     markers = list(MARKER.finditer(text))
-    literals, quoted = [], []
+    literals = []
+    quoted = []
     if path.endswith(".py") and "zicato:mutable" in text:
         try:
             literals = find_literals(text)
@@ -168,7 +176,8 @@ def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
     if whole and not markers:
         yield Point(path, "file", path, text, 0, len(text))
     for index, marker in enumerate(markers):
-        sort, named = marker["sort"], _ID.match(marker["rest"])
+        sort = marker["sort"]
+        named = _ID.match(marker["rest"])
         following = markers[index + 1] if index + 1 < len(markers) else None
         if sort == "end":
             if index == 0 or markers[index - 1]["sort"] != "code":
@@ -188,7 +197,8 @@ def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
         elif sort == "code":
             if not following or following["sort"] != "end":
                 raise fault(marker, "close this region with zicato:mutable:end")
-            start, end = marker.end(), following.start()
+            start = marker.end()
+            end = following.start()
             yield Point(named[2], "code", path, text[start:end], start, end)
         else:
             found = next((s for s in literals if s.start >= marker.end() and not s.is_key), None)

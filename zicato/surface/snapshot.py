@@ -82,7 +82,8 @@ class _Walker:
     """Paths are strings here, since pathlib would take most of the time on a large tree."""
 
     def __init__(self, root: str, skipped: set[str]) -> None:
-        self.root, self.skipped = root, skipped | _ignored(Path(root))
+        self.root = root
+        self.skipped = skipped | _ignored(Path(root))
         self._entered = {root: True}
 
     def left_out(self, path: str) -> bool:

@@ -1,7 +1,6 @@
 """Whether a file still parses, in the languages for which a parser is at hand."""
 
 import functools
-import re
 import shutil
 import subprocess
 import tomllib
@@ -9,8 +8,7 @@ import warnings
 from pathlib import PurePosixPath
 
 from zicato.files import parse_json
-
-_FRONT_MATTER = re.compile(r"---\r?\n(.*?)\n---\s", re.S)
+from zicato.surface.documents import parse_yaml
 
 
 @functools.lru_cache(maxsize=256)
@@ -27,9 +25,7 @@ def syntax_error(path: str, data: bytes) -> str:
             case ".toml":
                 tomllib.loads(text)
             case ".yaml" | ".yml":
-                _parse_yaml(text)
-            case ".md" | ".mdx" | ".prompt" if header := _FRONT_MATTER.match(text):
-                _parse_yaml(header[1])
+                parse_yaml(text)
             case ".j2" | ".jinja" | ".jinja2":
                 import jinja2
 
@@ -46,12 +42,6 @@ def syntax_error(path: str, data: bytes) -> str:
     except Exception as error:  # each parser has errors of its own
         return str(error)
     return ""
-
-
-def _parse_yaml(text: str) -> None:
-    import yaml
-
-    list(yaml.compose_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
 def _complaint(data: bytes, program: str, *arguments: str) -> str:

@@ -124,6 +124,8 @@ def test_the_problems_of_all_files_come_together(project):
         ("scoring.json", '{\n"pass_weight": 1,\n}', "scoring.json:[23]: .*last comma"),
         ("brief.md", "x" * 2**21, "over the limit of 1 MB"),
         ("brief.md", "## Forbidden\n- `Prompt.md`\n", "did you mean 'prompt.md'"),
+        ("brief.md", "## Forbidden\n- promt.md: agreed\n", "locks nothing.*mean 'prompt.md'"),
+        ("brief.md", "## Forbidden\n- Changing the tone\n", "'Changing the tone' locks nothing"),
         ("zicato.toml", SETTINGS + "use = []\n", "duplicate key"),
         ("zicato.toml", SETTINGS.replace('"agent.py"', '"../a"'), "inside the project"),
         ("zicato.toml", SETTINGS.replace('"agent.py", ', ""), "add 'agent.py'"),
@@ -155,3 +157,30 @@ def test_forbidden_ids_come_from_the_bullets_under_their_heading(heading):
         "```\n# a comment\n```\n1. `d`\n\n# Next\n- `after`\n"
     )
     assert forbidden_points(brief) == {"a", "b.md", "c", "d"}
+
+
+@pytest.mark.parametrize(
+    ("bullet", "locked"),
+    [
+        ("- texts/legal.md", {"texts/legal.md"}),
+        ("* **Legal.md**: agreed with our lawyers.", {"texts/legal.md"}),
+        ("1. Do not touch\n   ./texts/legal.md or prompt.md.", {"texts/legal.md", "prompt.md"}),
+        ("- everything in texts/", {"texts/legal.md", "texts/tone.md"}),
+        ("- texts/t*.md", {"texts/tone.md"}),
+        ("- Files:\n  - `prompt.md`\n    - since it is agreed", {"prompt.md"}),
+        ("- None yet.\n\n# Style\n- prompt.md is too long", set()),
+    ],
+)
+def test_a_forbidden_bullet_needs_no_backticks(project, bullet, locked):
+    project.write("zicato.toml", SETTINGS.replace('"prompt.md"', '"prompt.md", "texts"'))
+    project.write("texts/legal.md", "Terms.")
+    project.write("texts/tone.md", "Kind.")
+    project.write("brief.md", f"# Forbidden\n{bullet}\n")
+    loaded = load(project)
+    loaded.check_forbidden()
+    assert {id for id, point in loaded.surface.points.items() if point.locked} == locked
+
+
+def test_a_change_to_the_built_in_checks_changes_the_contract(graded, hashes, monkeypatch):
+    monkeypatch.setattr("zicato.predicates.fingerprint", lambda: "another")
+    assert load(graded).hashes["board"] != hashes["board"]

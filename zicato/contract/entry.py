@@ -12,8 +12,10 @@ from zicato.contract.schema import Count, DriftToken, Positive, UserModel, check
 from zicato.drift import DriftSeverity
 from zicato.errors import InvalidInput
 from zicato.files import parse_json
+from zicato.predicates import check_expected
 
 DEFAULT_MAX_TURNS = 8
+BUILT_IN = "zicato.predicates"
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -157,7 +159,8 @@ class Entry(UserModel):
     @field_validator(*OWN_FIELD)
     @classmethod
     def _fits_kind(cls, value: object, info: ValidationInfo) -> object:
-        kind, owner = info.data.get("kind"), OWN_FIELD[str(info.field_name)]
+        kind = info.data.get("kind")
+        owner = OWN_FIELD[str(info.field_name)]
         if kind == owner and value is None:
             raise ValueError(f"is required in a {kind} entry; add it")
         if kind not in (owner, None) and value is not None:
@@ -171,7 +174,7 @@ class Entry(UserModel):
             raise ValueError("a single_turn entry cannot read conversation_end; use final_output")
         return value
 
-    @field_validator("expected")
+    @field_validator("expected", "context")
     @classmethod
     def _storable(cls, value: object) -> object:
         return _storable(value)
@@ -186,8 +189,15 @@ class Entry(UserModel):
 
     @model_validator(mode="after")
     def _has_answer(self) -> Self:
-        if self.expected is None and any(s.startswith("zicato.predicates") for s in self.code()):
+        check = self.expectation
+        if not (check and check.kind == "predicate" and check.spec.startswith(BUILT_IN)):
+            return self
+        if self.expected is None:
             raise ValueError("expected: a built-in predicate compares the reply with it; add it")
+        try:
+            check_expected(check.spec[len(BUILT_IN) + 1 :], self.expected)
+        except ValueError as error:
+            raise ValueError(f"expected: {error}") from None
         return self
 
     @property

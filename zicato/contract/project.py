@@ -6,14 +6,15 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from io import StringIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from zicato import predicates
 from zicato.contract.board import Board, parse_board
-from zicato.contract.brief import brief_meaning, forbidden_points
+from zicato.contract.brief import brief_meaning, forbidden_points, named_in, plain_bullets
 from zicato.contract.code import Module, collect_code, project_path
 from zicato.contract.schema import validate
 from zicato.contract.scoring import Scoring
@@ -32,6 +33,7 @@ from zicato.redact import learn_secrets
 from zicato.surface.checks import read_examples
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import Tree, snapshot
+from zicato.text import one_line
 
 T = TypeVar("T")
 
@@ -62,12 +64,16 @@ class Project:
         names = "|".join({re.split("[:.]", spec)[-1] for spec in specs})
         defines = re.compile(rf"^(?:async def|def|class) (?:{names})\b", re.M)
         protected |= {module.path for module in self.code.values() if defines.search(module.source)}
-        return Rules(
+        rules = Rules(
             mutable=(*harness.mutable, *filter(None, [harness.prompt])),
             examples=harness.examples,
-            forbidden=tuple(sorted(forbidden_points(self.brief))),
             protected=tuple(sorted(filter(None, protected))),
         )
+        forbidden = set(forbidden_points(self.brief))
+        if bullets := plain_bullets(self.brief):
+            lockable = _lockable(Surface(self.source, rules))
+            forbidden.update(*(named_in(bullet, lockable) for bullet in bullets))
+        return replace(rules, forbidden=tuple(sorted(forbidden)))
 
     @cached_property
     def surface(self) -> Surface:
@@ -76,7 +82,8 @@ class Project:
     @cached_property
     def hashes(self) -> dict[str, str]:
         """By meaning. The source files are compared apart, since `apply` may change them."""
-        harness, models = self.settings.harness, self.settings.models
+        harness = self.settings.harness
+        models = self.settings.models
         evolving = {point.path for point in self.surface.points.values()}
         evolving -= set(self.rules.protected)
         code = {
@@ -84,6 +91,8 @@ class Project:
             for name, module in self.code.items()
             if module.path not in evolving
         }
+        if self._uses_built_in_checks():  # they grade runs, as the project's own code does
+            code["zicato.predicates"] = [predicates.fingerprint()]
         way_in = harness.model_dump(include={"entrypoint", "command", "protocol", "prompt"})
         callers = [model and model.model for model in (models.harness, models.auxiliary)]
         parts = {
@@ -96,6 +105,13 @@ class Project:
 
     def check_forbidden(self) -> None:
         """A misspelt id in the brief would leave the real point open to edits."""
+        for bullet in plain_bullets(self.brief):
+            if not named_in(bullet, {*_lockable(self.surface), *self.source}):
+                hint = nearest(bullet.split()[0].rstrip(":,."), self.surface.texts)
+                raise InvalidInput(
+                    f"brief.md: the forbidden bullet {one_line(bullet)!r} locks nothing; name a "
+                    f"file or a point's id in backticks, or move it under another heading{hint}"
+                )
         for name in self.rules.forbidden:
             if name in self.surface.points or name in self.source or "*" in name:
                 continue
@@ -105,6 +121,12 @@ class Project:
             hint = nearest(name, alike, 0) or nearest(name, self.surface.texts, 0.85)
             if hint and not any(path.startswith(name.rstrip("/") + "/") for path in self.source):
                 raise InvalidInput(f"brief.md: the forbidden id {name!r} names nothing{hint}")
+
+    def _uses_built_in_checks(self) -> bool:
+        checks = [entry.expectation for entry in self.board.entries if entry.expectation]
+        if any(c.kind != "predicate" or c.spec.startswith("zicato.predicates") for c in checks):
+            return True
+        return any(re.search(r"\bzicato\b.*\bpredicates\b", m.source) for m in self.code.values())
 
 
 def load_project(root: Path, workspace: Path, settings: Settings | None = None) -> Project:
@@ -174,6 +196,13 @@ def project_environment(root: Path) -> Iterator[None]:
     finally:
         for name in added:
             os.environ.pop(name, None)
+
+
+def _lockable(surface: Surface) -> set[str]:
+    """The ids of the points, and the files and folders that hold them."""
+    paths = [PurePosixPath(point.path) for point in surface.points.values()]
+    holders = {str(holder) for path in paths for holder in (path, *path.parents[:-1])}
+    return holders | surface.points.keys()
 
 
 def _parse_scoring(text: str) -> Scoring:

@@ -42,6 +42,7 @@ RESULTS = [
     "Exceptions to the refund policy: none.",
     "An error occurred in the 1998 census, historians say.",
     "Unable to sleep? Try these.\n\n1. Read a book.",
+    "Unable to log in to my account",
     "The log says:\nError: disk full",
     "No errors found.",
     "404",

@@ -77,6 +77,7 @@ _ERROR_OPENING = r"""(?x)
     )"""
 # These begin ordinary sentences too, so they count only in a result of one short line.
 _FAILURE_LINE = r"""(?x)
+    (?!.*\b(?:I|my)\b)  # a person's words, such as a ticket's
     (?: (?:Failed|Unable)\ to\ | Could\ not\ | (?:Permission|Access)\ denied\b
       | [45]\d\d:?\ (?:Bad\ |Unauthorized|Forbidden|Not\ Found|Too\ Many|Internal|Service|Gateway)
       | (?:Request|Operation|Tool(?:\ call|\ execution)?|Execution)\ (?:failed|timed\ out)\b

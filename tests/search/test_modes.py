@@ -1,11 +1,17 @@
 import random
+import re
 from collections import Counter, defaultdict
 
 from tests.support.project import entry
+from zicato import Session
 from zicato.contract.entry import Entry
+from zicato.contract.scoring import Scoring
+from zicato.events import Ended, Reply
+from zicato.grading.expectations import check
+from zicato.grading.loss import grade
 from zicato.search.modes import Grouping
 from zicato.search.profile import profile
-from zicato.workspace.records import RunFinished, Symptom
+from zicato.workspace.records import RunFinished, RunLabel, Symptom
 
 NAMES = [
     "Ada",
@@ -57,7 +63,7 @@ def fill(template, rng):
     )
 
 
-def run(number, symptom=None, reply=""):
+def run(number, symptom=None, reply="", tools=()):
     return RunFinished(
         run_id=f"r{number}",
         entry_id=f"t{number}",
@@ -67,6 +73,7 @@ def run(number, symptom=None, reply=""):
         loss=symptom.loss if symptom else 0,
         symptoms=[symptom] if symptom else [],
         reply=reply,
+        tools=tools,
     )
 
 
@@ -151,3 +158,122 @@ def test_the_profile_ranks_modes_by_weighted_loss_however_often_an_entry_ran():
         ("tool_error in mail", 0.25),
     ]
     assert found.tags["big"].entries == 1
+
+
+def graded(cases, spec="zicato.predicates:exact"):
+    """The profile's entries by label, from each case's expected answer, reply and tool calls."""
+    runs = []
+    entries = {}
+    for number, (expected, reply, *calls) in enumerate(cases):
+        id = f"t{number}"
+        expectation = {"kind": "predicate", "spec": spec, "reads": "final_output"}
+        entries[id] = Entry(**entry(id, expectation=expectation, expected=expected))
+        events = []
+        for call in calls:
+            Session(emit=events.append).observe_tool(**call)
+        events += [Reply(text=reply), Ended(outcome="completed")]
+        about = {"expected": expected, "scratch": "", "workdir": ""}
+        events.append(check(expectation, events, about))
+        label = RunLabel(run_id=f"r{number}", entry_id=id, purpose="search", candidate="v0")
+        runs.append(grade(label, events, epoch_id="e0", scoring=Scoring()).summary())
+    return {mode.mode: mode.entry_ids for mode in profile(runs, entries).modes}
+
+
+def test_a_routers_modes_set_what_was_expected_against_what_it_got():
+    cases = [
+        *[("billing", "other")] * 2,
+        *[("cards", "Other.")] * 2,
+        *[("loans", "cards"), ("loans", "billing")],
+        *[("fraud", "loans"), ("fraud", "fraud")],
+        *[("Paris", "unknown"), ("Lima", "unknown"), ("Oslo", "Bergen")],
+    ]
+    assert graded(cases) == {
+        "failed: expected 'billing', got 'other'": ("t0", "t1"),
+        "failed: expected 'cards', got 'other'": ("t2", "t3"),
+        "failed: expected 'loans', got something else": ("t4", "t5"),
+        "failed: expected 'fraud', got 'loans'": ("t6",),
+        "failed: got 'unknown' where something else was expected": ("t8", "t9"),
+        "failed: nothing stands out": ("t10",),
+    }
+
+
+def test_a_checks_cause_is_a_mode_beside_a_tool_error():
+    pay = {"name": "pay", "args": {"usd": 5}}
+    cases = [([pay], "Done.", pay | {"args": {"usd": 6}}), ([pay], "No.", pay | {"error": "shut"})]
+    assert graded(cases, "zicato.predicates:tool_calls") == {
+        "failed: pay was called with the wrong usd": ("t0",),
+        "failed: a needed call of pay failed": ("t1",),
+        "tool_error in pay: shut": ("t1",),
+    }
+
+
+def says_what_is_wrong(result):
+    return False, result.expected["feedback"]
+
+
+def test_a_predicates_feedback_names_its_modes():
+    feedback = [
+        "It has 90 words, over 50.",
+        "It has 71 words, over 60.",
+        "没有引用来源",
+        "没有引用来源",
+    ]
+    cases = [({"feedback": text}, "Here you are.") for text in feedback]
+    assert graded(cases, f"{__name__}:says_what_is_wrong") == {
+        "failed: It has … words, over ….": ("t0", "t1"),
+        "failed: 没有引用来源": ("t2", "t3"),
+    }
+
+
+def labels_of(failing, passing):
+    """Each run is a reply and its tools."""
+    runs = [
+        run(number, Symptom(kind="failed", text=reply, loss=1), reply, tools)
+        for number, (reply, tools) in enumerate(failing)
+    ]
+    clean = [run(1000 + number, None, *case) for number, case in enumerate(passing)]
+    grouping = Grouping(runs + clean, {})
+    return [grouping.mode_of(each.symptoms[0], each.entry_id).label for each in runs]
+
+
+def test_no_mode_is_named_after_a_greeting_a_confirmation_an_id_or_a_passing_reply():
+    replies = [
+        ("You're welcome! If you have any other questions, feel free to ask.", ()),
+        ("Your reservation has been successfully updated for you.", ()),
+        ("You fly on HAT069 in the morning, seat A12.", ("look",)),
+        ("Sorry, flight HAT069.", ()),
+        ("Done.", ()),
+        ("The usual delivery window applies to this parcel.", ()),
+    ]
+    passing = [("The usual delivery window applies to this parcel.", ("look",)), ("Fine.", ())]
+    assert set(labels_of(replies * 3, passing)) == {"failed: nothing stands out"}
+
+
+def test_a_tool_that_sets_failing_runs_apart_names_their_mode():
+    failing = [("Done.", ("look", "hand_off"))] * 9 + [("Done.", ("look",))]
+    labels = labels_of(failing, [("Done.", ("look",))] * 12)
+    assert Counter(labels) == {
+        "failed: calls hand_off, unlike most passing runs": 9,
+        "failed: nothing stands out": 1,
+    }
+
+
+def test_tools_that_have_no_bearing_on_failure_are_seldom_named():
+    def named(rng):
+        runs = [("Done.", rng.choices("abcdefgh", k=4)) for _ in range(60)]
+        return set(labels_of(runs[:25], runs[25:])) != {"failed: nothing stands out"}
+
+    assert sum(named(random.Random(seed)) for seed in range(100)) <= 5
+
+
+def test_a_label_is_true_of_every_run_under_it():
+    for seed in range(10):
+        rng = random.Random(seed)
+        templates = [*ERRORS, *(wording for cause in REPLIES for wording in cause)]
+        texts = [fill(rng.choice(templates), rng) for _ in range(25)]
+        for kind in ("tool_error", "failed"):
+            modes = grouped([Symptom(kind=kind, text=text, loss=1) for text in texts])
+            for text, mode in zip(texts, modes, strict=True):
+                said = re.sub("^(the reply says|reports|nothing stands out) ?", "", mode.title)
+                parts = [part.strip("'\" ") for part in said.lower().split("…")]
+                assert all(part in text.lower() for part in parts), (mode.label, text)

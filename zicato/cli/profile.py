@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from zicato.workspace.store import Workspace
 
 SHOWN_ROWS = 25
-SHOWN_ENTRIES = 6
+ENTRIES_WIDTH = 80  # characters
 
 
 @click.command(epilog="Example: zicato profile --generation v0")
@@ -133,11 +133,8 @@ def _print_profile(sample: "Sample", found: "Profile") -> None:
     modes: list[tuple[object, ...]] = []
     for mode in found.modes[:SHOWN_ROWS]:
         label = one_line(mode.mode, 160)
-        ids = ", ".join(mode.entry_ids[:SHOWN_ENTRIES])
-        if mode.entries > SHOWN_ENTRIES:
-            ids += f" and {mode.entries - SHOWN_ENTRIES:,} more"
         modes.append((figure(mode.loss), mode.entries, mode.runs, mode.example, label))
-        modes.append(("", "", "", "", f"  {ids}"))
+        modes.append(("", "", "", "", f"  {_listed(mode.entry_ids)}"))
     _print_part(("loss", "entries", "runs", "example", "failure mode"), modes, len(found.modes))
 
     tags = sorted(found.tags.items(), key=lambda item: -item[1].loss)[:SHOWN_ROWS]
@@ -146,6 +143,12 @@ def _print_profile(sample: "Sample", found: "Profile") -> None:
 
     metrics = [(figure(mean), one_line(key)) for key, mean in found.metrics.items()]
     _print_part(("mean", "metric"), metrics[:SHOWN_ROWS], len(metrics))
+
+
+def _listed(ids: Sequence[str]) -> str:
+    shown = max(1, ENTRIES_WIDTH // (max(map(len, ids)) + 2))
+    more = f" and {len(ids) - shown:,} more" if len(ids) > shown else ""
+    return ", ".join(ids[:shown]) + more
 
 
 def _print_part(header: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> None:

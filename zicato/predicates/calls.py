@@ -76,7 +76,8 @@ def compare_calls(observed: Sequence[ToolCall], expected: ExpectedCalls) -> Find
     paired = _pair(fits)
     missing = [call for i, call in enumerate(wanted) if i not in paired.values()]
     spare = [call for i, call in enumerate(made) if i not in paired]
-    errors = {call.name: call.error for call in observed if call["is_error"]}
+    latest = {call.name: call for call in observed}
+    errors = {name: call.error for name, call in latest.items() if call["is_error"]}
     faults = list(_faults(missing, spare, errors, expected))
     if not faults and expected.ordered and (late := _first_out_of_order(fits)) is not None:
         order = ", ".join(call.name for call in wanted)
@@ -166,7 +167,7 @@ def _faults(
             yield cause, f"{cause}: {given}, not {_shown(wanted.args.get(key))}"
     for call in missing:
         if call.name in errors:
-            detail = f"missing: {call}; a call of it failed with {_shown(errors[call.name])}"
+            detail = f"missing: {call}; its last call failed with {_shown(errors[call.name])}"
             yield f"a needed call of {call.name} failed", detail
         else:
             yield f"a needed call of {call.name} was not made", f"missing: {call}"

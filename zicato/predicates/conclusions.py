@@ -72,11 +72,12 @@ def final_number(reply: str) -> tuple[Number, str] | None:
         if found := list(_numbers(_REASON.split(sentence)[0].rpartition("=")[2])):
             return _unless_hedged(*found[0])
     text = plain(reply)
+    in_words = not re.search(r"\d", text)
     for sentence in reversed(_SENTENCE_END.split(text)):
         sentence = _ASIDE.sub("", sentence)
-        bold = re.findall(r"\*\*([^*]*\d[^*]*)\*\*", sentence)
+        bold = re.findall(r"\*\*([^*\d]*\d[^*]*)\*\*", sentence)
         part = bold[-1] if bold else sentence
-        if found := list(_numbers(part.rpartition("=")[2], in_words=not re.search(r"\d", text))):
+        if found := list(_numbers(part.rpartition("=")[2], in_words=in_words)):
             return _unless_hedged(*found[0 if "=" in part else -1])
     return None
 

@@ -3,13 +3,18 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from zicato.text import word_count, words
 
 GAP = "…"
 LONGEST_PHRASE = 6  # words, not counting fillers
 WORDS_READ = 60  # of a clause; what it is about comes early
+TEXTS_READ = 300  # the latest, for their phrases; any common one shows among so many
+MOST_PHRASES = 300
+# Of the entries. Unrelated Banking77 messages, taken as replies, share many rarer phrases.
+LEAST_SHARE = 0.08
 
 _VOLATILE = re.compile(
     r"""\b[a-z]+://\S+ | [\w.+-]+@[\w.-]+ | (?:[\w.~:-]*[/\\])+[\w.-]+ | \b[\w-]+\.[a-z]{2,4}\b
@@ -84,14 +89,25 @@ def outline(text: str, is_common: Callable[[str], bool]) -> str:
     return _closed_up(rest) if 2 * len(words(rest)) > len(words(whole)) else ""
 
 
-@functools.lru_cache(maxsize=10_000)
-def phrases(text: str) -> tuple[str, ...]:
-    """Its runs of words that say something, in lower case and without courtesies."""
+def common_phrases(texts: Sequence[tuple[str, str]]) -> list[str]:
+    """Those that say something, and that several entries share. Each text follows its entry."""
+    sample = [(entry, text) for entry, text in texts if text][-TEXTS_READ:]
+    entries = defaultdict(set)
+    for entry, text in sample:
+        for clause in re.split(f"[{GAP},;:()、]", substance(text)):
+            for phrase in _phrases(clause):
+                entries[phrase].add(entry)
+    least = max(2, LEAST_SHARE * len({entry for entry, _ in sample}))
+    common = [phrase for phrase in entries if len(entries[phrase]) >= least]
+    return sorted(common, key=lambda phrase: -len(entries[phrase]))[:MOST_PHRASES]
+
+
+@functools.lru_cache(maxsize=50_000)
+def substance(text: str) -> str:
+    """The template in lower case, without its courtesies."""
     sentences = re.split(r"(?<=[.!?])\s|(?<=。)", template(text))
     kept = GAP.join(sentence for sentence in sentences if not is_courtesy(sentence))
-    clauses = re.split(f"[{GAP},;:()、]", unicodedata.normalize("NFC", kept).casefold())
-    found = (phrase for clause in clauses for phrase in _phrases(clause))
-    return tuple(dict.fromkeys(found))
+    return unicodedata.normalize("NFC", kept).casefold()
 
 
 def is_courtesy(text: str) -> bool:

@@ -73,7 +73,6 @@ class Grouping:
         self._answers = Counter(entry.answer for entry in entries.values())
         replies = list(dict.fromkeys(run.reply for run in passing))[:PASSING_REPLIES_READ]
         self._passing_replies = {_as_label(reply) for reply in replies}
-        self._passing_text = messages.GAP.join(map(messages.template, replies)).casefold()
         self._passing_codes = {code for reply in replies for code in messages.codes_in(reply)}
         self._id_shapes = {shape for reply in replies for shape in messages.id_shapes(reply)}
 
@@ -90,6 +89,7 @@ class Grouping:
                 mode = Mode(symptom.kind, symptom.source, codes)
                 self._wordings[mode].add(messages.template(symptom.text, codes))
 
+        self._message_phrases, self._reply_phrases = _phrases(cases, entries, replies)
         self._telling, self._habits = _habits(runs, passing)
         self._ranks: dict[_Statement, int] = {}
         self._known: dict[_Case, Mode] = {}
@@ -166,7 +166,7 @@ class Grouping:
         yield _Sort.LONE_MESSAGE, whole
         if outline := messages.outline(text, lambda word: len(self._shown_by.get(word, ())) > 1):
             yield _Sort.OUTLINE, one_line(outline, TITLE_LENGTH)
-        for phrase in messages.phrases(text):
+        for phrase in _among(self._message_phrases, text):
             yield _Sort.MESSAGE_PHRASE, f"{messages.GAP} {one_line(phrase)} {messages.GAP}"
 
     def _about_failure(self, symptom: Symptom, entry_id: str) -> Iterator[tuple[_Sort, str]]:
@@ -194,9 +194,8 @@ class Grouping:
             and not messages.is_courtesy(given)
         ):
             yield _Sort.GIVEN, f"the reply is {given!r}"
-        for phrase in () if given else messages.phrases(symptom.text):
-            if phrase not in self._passing_text:
-                yield _Sort.REPLY_PHRASE, f"the reply says {phrase!r}"
+        for phrase in () if given else _among(self._reply_phrases, symptom.text):
+            yield _Sort.REPLY_PHRASE, f"the reply says {phrase!r}"
 
     def _about_answer(self, answer: str, wanted: str, given: str) -> Iterator[tuple[_Sort, str]]:
         # Two sums that come to 12 have nothing in common, and nor have tasks that all expect "ok".
@@ -247,6 +246,27 @@ class Grouping:
                 yield now[-1]
             else:
                 heapq.heappush(waiting, now)
+
+
+def _phrases(
+    cases: Mapping[_Case, Symptom], entries: Mapping[str, Entry], passing_replies: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The common phrases of errors and feedback; and those of failing replies alone."""
+    told = []
+    replies = []
+    for (entry_id, *_), symptom in cases.items():
+        if symptom.kind != "failed":
+            told.append((entry_id, symptom.text))
+        elif not symptom.cause:
+            told.append((entry_id, _feedback(symptom, entries.get(entry_id))))
+            replies.append((entry_id, symptom.text))
+    usual = messages.GAP.join(map(messages.substance, passing_replies))
+    unusual = [phrase for phrase in messages.common_phrases(replies) if phrase not in usual]
+    return messages.common_phrases(told), unusual
+
+
+def _among(phrases: Sequence[str], text: str) -> list[str]:
+    return [phrase for phrase in phrases if phrase in messages.substance(text)]
 
 
 def _habits(

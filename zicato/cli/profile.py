@@ -32,9 +32,15 @@ ENTRIES_WIDTH = 80  # characters
 @click.option(
     "--generation", metavar="GEN", help="A generation, or live; default: what was measured last."
 )
+@click.option("--no-model", is_flag=True, help="Group the failures without a model.")
+@click.option(
+    "--max-usd", type=click.FloatRange(0, min_open=True), help="Cap on dollars for the model."
+)
 @workspace_option
 @json_option
-def profile(generation: str | None, workspace: Path, as_json: bool) -> None:
+def profile(
+    generation: str | None, no_model: bool, max_usd: float | None, workspace: Path, as_json: bool
+) -> None:
     """Rank the failure modes by the loss that they cost."""
     from zicato.cli.views import next_line
     from zicato.reports.samples import sample_of
@@ -44,7 +50,7 @@ def profile(generation: str | None, workspace: Path, as_json: bool) -> None:
     sample = sample_of(opened, generation)
     named = None
     try:
-        named = _read_by_model(opened, sample, None)
+        named = None if no_model else _read_by_model(opened, sample, max_usd)
     except InvalidInput as error:  # the records can be read with no key, or while files are edited
         say(f"No model read the runs: {error}", err=True)
     found = profile(named.runs if named else sample.runs, sample.entries)

@@ -34,7 +34,8 @@ def is_project_file(path: Path, root: Path) -> bool:
 @contextlib.contextmanager
 def project_imports(root: Path) -> Iterator[None]:
     """Import from a project for a while, then forget its modules: a notebook may edit them."""
-    before, roots = set(sys.modules), import_roots(root)
+    before = set(sys.modules)
+    roots = import_roots(root)
     sys.path[:0] = roots
     importlib.invalidate_caches()
     try:
@@ -92,7 +93,7 @@ async def call_async(function: Callable[..., Any], *args: Any) -> Any:
 @functools.cache
 def _loop() -> Any:
     """One for the whole process, since async clients bind to the loop that first used them."""
-    import asyncio  # every fork pays for what the template holds, so a sync harness goes without
+    import asyncio  # not at the top: it would make every fork slower, also of a sync harness
 
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

@@ -27,6 +27,8 @@ log = _Log()
 
 
 def _render(logger: object, level: str, event: MutableMapping[str, Any]) -> str:
-    message = ("" if level == "info" else f"{level}: ") + str(event.pop("event"))
+    message = str(event.pop("event"))
+    if level != "info":
+        message = f"{level}: {message}"
     fields = [f"{key}={value}" for key, value in event.items()]
     return printable(redact("  ".join([time.strftime("%H:%M:%S"), message, *fields])))

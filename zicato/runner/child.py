@@ -15,15 +15,17 @@ from typing import Any
 
 from zicato.imports import import_roots
 from zicato.models.failures import provider_failure
-from zicato.runner import grader
+from zicato.runner import grader, read_hook
 from zicato.runner.adapters import open_harness
 from zicato.runner.bytecode import cache_bytecode
 from zicato.runner.clock import OutOfTime
 from zicato.runner.origins import Origins, forget_namesakes
+from zicato.runner.randomness import reseed
 from zicato.runner.wire import Channel
 from zicato.session import Session
 
-MAX_REPLY = 1_000_000
+MAX_REPLY = 1_000_000  # characters
+MAX_ERROR = 100_000  # characters; the ledger cuts it much shorter, but only after masking it
 NOT_RUNNABLE = (126, 127)  # a shell's exit codes for a program that it cannot start
 
 
@@ -33,7 +35,9 @@ def serve(fd: int) -> None:
     job = channel.receive()
     os.chdir(job["cwd"])
     os.environ.update(job["environment"])
-    {"harness": _harness, "grader": grader.serve, "hook": _hook}[job["role"]](job, channel)
+    os.environ.pop("OLDPWD", None)  # where the user's shell was is no business of a run's
+    roles = {"harness": _harness, "grader": grader.serve, "hook": _hook}
+    roles[job["role"]](job, channel)
 
 
 def import_shared(modules: Sequence[str], root: str) -> None:
@@ -51,7 +55,7 @@ def import_shared(modules: Sequence[str], root: str) -> None:
 
 
 def warm_up() -> None:
-    """Do once what every fork would otherwise do for itself."""
+    """Fill the caches behind these calls once, so that no fork has to."""
     pkgutil.resolve_name("os:getcwd")
     inspect.signature(serve)
     inspect.isawaitable("")
@@ -82,8 +86,6 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
         emit=lambda event: channel.send({"op": "event", "event": event}),
         complete=complete,
     )
-    if "numpy.random" in sys.modules:  # or every fork would draw the same numbers
-        sys.modules["numpy.random"].seed()
     cache_bytecode(job["cwd"])
     forget_namesakes(job["own_modules"])
     origins = Origins(
@@ -93,9 +95,12 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
         lambda what: channel.send({"op": "misplaced", "what": what}),
     )
     ending: dict[str, Any] = {"outcome": "completed"}
-    answer, lacked = None, []
+    answer = None
+    lacked: list[str] = []
     try:
         import_shared(job["harness"]["preload"], job["root"])
+        reseed()
+        read_hook.watch(*job["watch"])
         sys.path[:0] = job["import_roots"]
         message = channel.request({"op": "turn"})["message"]
         answer = open_harness(job["harness"], session)
@@ -109,7 +114,8 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
             _flush()
             message = channel.request({"op": "turn", "reply": reply})["message"]
     except BaseException as error:
-        ending, lacked = _ending(error, job["cwd"]), _lacked(error, job["cwd"])
+        ending = _ending(error, job["cwd"])
+        lacked = _lacked(error, job["cwd"])
         ending["loaded"] = bool(answer or not job["harness"]["entrypoint"])
     _flush()
     origins.check_reads()
@@ -149,4 +155,4 @@ def _ending(error: BaseException, tree: str) -> dict[str, Any]:
         return {"outcome": "unavailable", "reason": f"the disk is full: {error}"}
     trace = "".join(traceback.format_exception(error)).replace(tree + "/", "")
     reason = f"{type(error).__name__}: {error}".replace(tree + "/", "")
-    return {"outcome": "crashed", "reason": reason[:100_000], "traceback": trace[-100_000:]}
+    return {"outcome": "crashed", "reason": reason[:MAX_ERROR], "traceback": trace[-MAX_ERROR:]}

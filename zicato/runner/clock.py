@@ -15,9 +15,11 @@ class Clock:
     """Moves a timeout's deadline, so that it stands still while anything holds it."""
 
     def __init__(self, timeout: "asyncio.Timeout", budget: float) -> None:
-        self._timeout, self._budget = timeout, budget
+        self._timeout = timeout
+        self._budget = budget
         self._holds: set[object] = {"turn"}  # it starts with the first message
-        self._used, self._since = 0.0, 0.0
+        self._used = 0.0
+        self._since = 0.0
         self.stopped = False
 
     @property
@@ -27,7 +29,11 @@ class Clock:
     def hold(self, who: object, holding: bool) -> None:
         if self.stopped or self._timeout.expired():
             return
-        self._used, self._since = self.used, time.monotonic()
-        (self._holds.add if holding else self._holds.discard)(who)
+        self._used = self.used
+        self._since = time.monotonic()
+        if holding:
+            self._holds.add(who)
+        else:
+            self._holds.discard(who)
         left = self._budget - self._used
         self._timeout.reschedule(None if self._holds and left > 0 else self._since + left)

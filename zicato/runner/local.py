@@ -12,12 +12,13 @@ from typing import TypeVar
 
 from zicato.contract.project import OWN_FILES
 from zicato.errors import InvalidInput, ZicatoError
-from zicato.events import Ended, Event, GradingFailed, only, parse_event
+from zicato.events import Ended, Event, FileRead, GradingFailed, ToolObserved, only, parse_event
 from zicato.grading.expectations import check
 from zicato.logs import log
 from zicato.runner.child import NOT_RUNNABLE
 from zicato.runner.modules import SourceModules
 from zicato.runner.processes import IMPORT_SECONDS, Child, Processes, is_cancelling
+from zicato.runner.reads import AnswerFiles, ReadWatch
 from zicato.runner.removal import remove
 from zicato.runner.requests import Deployment, Link, RunRequest
 from zicato.runner.supervise import Supervisor
@@ -30,6 +31,8 @@ HOOK_SECONDS = 600
 PATTERN_SECONDS = 5
 CODE_SECONDS = 60  # or the entry's own budget, if that is longer
 LARGE_TREE = 200  # files; a smaller one is quicker to sync than to hand to a thread
+OWN_DESCRIPTORS = 256  # the default limit of macOS, within which zicato itself works
+SLOT_DESCRIPTORS = 16  # for the sockets and pipes of its children, its ledger and model calls
 
 
 @dataclass
@@ -37,12 +40,14 @@ class Slot:
     number: int
     tree: SlotTree
     scratch: Path
+    watch: ReadWatch
     grader: Child | None = None
 
 
 class LocalExecutor:
     def __init__(self, deployment: Deployment) -> None:
-        self.deployment, self.harness = deployment, deployment.harness
+        self.deployment = deployment
+        self.harness = deployment.harness
         self.root = Path(deployment.root)
         self.modules = SourceModules(deployment.tree, self.harness["entrypoint"])
         self._shared: set[str] = set()
@@ -58,16 +63,18 @@ class LocalExecutor:
 
     async def start(self) -> None:
         """Raises InvalidInput if the board's code does not load."""
-        _allow_open_files(256 + 12 * self.deployment.slots)
+        _allow_open_files(OWN_DESCRIPTORS + SLOT_DESCRIPTORS * self.deployment.slots)
         self._processes = Processes(self.root, self.harness["start"])
         folder = self.processes.folder
         if (self.root / "node_modules").is_dir():  # Node looks for it in every parent folder
             (folder / "node_modules").symlink_to(self.root / "node_modules")
         self._preload(self.modules.first_imports(), {})
+        answer_files = AnswerFiles(self.deployment)
         for number in reversed(range(self.deployment.slots)):
             home = folder / str(number)
             tree = SlotTree(home / "tree", self.deployment.tree)
-            slot = Slot(self.deployment.first_slot + number, tree, home / "scratch")
+            watch = ReadWatch(answer_files, home / "hooks", tree.path)
+            slot = Slot(self.deployment.first_slot + number, tree, home / "scratch", watch)
             self._slots.append(slot)
             self._free.put_nowait(slot)
         if self.deployment.grading_specs:
@@ -98,6 +105,7 @@ class LocalExecutor:
             yield slot
         finally:
             remove(slot.scratch)
+            slot.watch.take_notes()  # a run that was cut off has left its own
             self._free.put_nowait(slot)
 
     async def _on_tree(self, work: Callable[[], T]) -> T:
@@ -107,6 +115,7 @@ class LocalExecutor:
             return await asyncio.to_thread(work)
 
     async def _left_state(self, slot: Slot) -> bool:
+        """Whether the run may have left something that a predicate reads and that will not last."""
         if self.harness["setup"] or self.harness["teardown"]:
             return True
         if not slot.scratch.is_dir() or os.listdir(slot.scratch):
@@ -144,8 +153,9 @@ class LocalExecutor:
 
     async def _run(self, slot: Slot, request: RunRequest, link: Link) -> None:
         expectation = request.expectation
-        here = expectation is not None and expectation["kind"] == "expected_text"
-        grader = await self._grader(slot) if request.judges or (expectation and not here) else None
+        # Looking for a text runs no code of the user's and cannot hang, so it needs no process.
+        needs_grader = request.judges or (expectation and expectation["kind"] != "expected_text")
+        grader = await self._grader(slot) if needs_grader else None
         events: list[Event] = []
 
         def keep(event: Event) -> None:
@@ -170,6 +180,9 @@ class LocalExecutor:
                 keep(event)
             if not request.recorded:
                 ended = await self._harness(slot, request, link, emit)
+                arguments = (call.args_preview for call in only(ToolObserved, events))
+                for path in slot.watch.collect(request.overlay, arguments):
+                    emit(FileRead(path=path))
                 if expectation and expectation["kind"] == "predicate":
                     ended.left_state = await self._left_state(slot)
                 emit(ended)
@@ -179,7 +192,7 @@ class LocalExecutor:
             elif expectation and only(Ended, events)[-1].outcome == "completed":
                 found = [check(expectation, events, {})]
         except BaseException:
-            await self._drop_grader(slot)  # it is partway through this run
+            await self._drop_grader(slot)  # it still waits for the rest of this run's events
             raise
         for event in found:
             link.emit(event)
@@ -189,7 +202,9 @@ class LocalExecutor:
     ) -> Ended:
         workdir = str(slot.tree.path)
         roots = [os.path.normpath(f"{workdir}/{root}") for root in self.modules.roots]
-        python_path = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
+        folders = [str(slot.watch.folder), *roots, os.environ.get("PYTHONPATH")]
+        environment = self._environment(slot) | slot.watch.environment
+        environment |= {"PYTHONPATH": os.pathsep.join(filter(None, folders)), "PWD": workdir}
         job = {
             "role": "harness",
             "harness": self.harness,
@@ -198,14 +213,15 @@ class LocalExecutor:
             "import_roots": roots,
             "own_modules": self.modules.own,
             "edited": list(request.overlay),
-            "environment": self._environment(slot) | {"PYTHONPATH": python_path, "PWD": workdir},
+            "environment": environment,
+            "watch": slot.watch.arguments,
             "context": request.context,
             "seed": request.seed,
         }
         supervisor = Supervisor(await self.processes.spawn(job), link, emit, request.budget_seconds)
         ended = await supervisor.follow()
         self.processes.check()
-        imported = supervisor.farewell.get("imported", {})
+        imported = supervisor.last_message.get("imported", {})
         if wrong := supervisor.misplaced or self.modules.misplaced(imported, workdir):
             raise ZicatoError(
                 f"the run {wrong}, not the candidate's copy, so edits would have no effect; "
@@ -213,10 +229,10 @@ class LocalExecutor:
                 "files from __file__, and keep it out of harness.preload and changes to sys.path"
             )
         if ended.outcome == "crashed":
-            self._name_the_missing_source(ended, supervisor.farewell.get("lacked", ()))
+            self._name_the_missing_source(ended, supervisor.last_message.get("lacked", ()))
         shareable = self.modules.shareable(imported, workdir, str(self.root))
         if ended.outcome == "completed" and not self._shared.issuperset(shareable):
-            self._preload(shareable, supervisor.farewell["environment"])
+            self._preload(shareable, supervisor.last_message["environment"])
         return ended
 
     def _name_the_missing_source(self, ended: Ended, lacked: Sequence[str]) -> None:
@@ -282,17 +298,16 @@ class LocalExecutor:
         return [GradingFailed(detail=fault)]
 
     async def _drop_grader(self, slot: Slot) -> None:
-        grader, slot.grader = slot.grader, None
-        if grader:
+        if grader := slot.grader:
+            slot.grader = None
             await grader.stop()
 
 
 def _allow_open_files(wanted: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
-        )
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 class _SetupFailed(Exception):

@@ -7,6 +7,9 @@ from posixpath import basename, dirname
 from zicato.imports import module_of
 from zicato.surface.snapshot import Tree
 
+# Code that changes the path or the environment may do so for the sake of its later imports.
+_PREPARES_IMPORTS = (b"sys.path", b"putenv", b"environ[", b"environ.set")
+
 
 class SourceModules:
     """The Python modules in a tree, by the names that import them."""
@@ -58,10 +61,8 @@ class SourceModules:
             seen.add(name)
             if name in self.paths:
                 source = self.tree[self.paths[name]].data
-                if any(
-                    sign in source for sign in (b"sys.path", b"putenv", b"environ[", b"environ.set")
-                ):
-                    return []  # it prepares for its imports, so a first run has to show how
+                if any(sign in source for sign in _PREPARES_IMPORTS):
+                    return []  # they are learnt from the first run instead
                 waiting += _top_imports(name, self.paths[name], source)
             elif name.split(".")[0] not in own:
                 outside.append(name)

@@ -36,19 +36,24 @@ class Origins:
     def __init__(
         self, root: str, tree: str, edited: Collection[str], report: Callable[[str], None]
     ) -> None:
-        self.root, self.tree, self.report = root + "/", tree + "/", report
+        self.root = root + "/"
+        self.tree = tree + "/"
+        self.report = report
         self.live = {self.root + path for path in edited}
         self.names = tuple({os.path.basename(path) for path in edited})
         self.opened: set[str] = set()
-        self.variables: set[str] = set()  # that it has set, which its imports may depend on
+        self.variables: set[str] = set()  # set by the run; its imports may depend on them
         self.inherited = len(sys.modules)
         sys.addaudithook(self.audit)
 
     def imports(self) -> dict[str, str]:
-        """The files of the modules loaded since. Touching the others would copy their pages."""
-        modules, new = sys.modules, max(0, len(sys.modules) - self.inherited)
-        names = list(itertools.islice(reversed(modules), new))
-        return {name: module_file(modules.get(name)) for name in reversed(names)}
+        """The file of each module that the run has imported.
+
+        Those from the template are not looked at, since the fork would then copy their memory.
+        """
+        new = max(0, len(sys.modules) - self.inherited)
+        names = list(itertools.islice(reversed(sys.modules), new))
+        return {name: module_file(sys.modules.get(name)) for name in reversed(names)}
 
     def environment(self) -> dict[str, str]:
         return {name: os.environ[name] for name in list(self.variables) if name in os.environ}
@@ -65,14 +70,15 @@ class Origins:
         if file.startswith(("<", self.tree, _LIBRARY)) or "site-packages" in file:
             return
         file = os.path.realpath(file)
-        if file.startswith(self.root) and os.path.isfile(self.twin(file)):
+        if file.startswith(self.root) and os.path.isfile(self.candidate_copy(file)):
             self.report(f"loaded {file}")
 
     def check_reads(self) -> None:
         """Reading a live file is a fault only if its edited copy went unread."""
         for file in sorted(self.opened & self.live):
-            if self.twin(file) not in self.opened and not file.endswith(".py"):
+            if self.candidate_copy(file) not in self.opened and not file.endswith(".py"):
                 self.report(f"read {file}")
 
-    def twin(self, file: str) -> str:
+    def candidate_copy(self, file: str) -> str:
+        """Where the candidate's copy of a live file is."""
         return self.tree + file.removeprefix(self.root)

@@ -17,13 +17,18 @@ import orjson
 
 from zicato.errors import ZicatoError
 from zicato.redact import redact
+from zicato.runner.read_hook import ROOT_VARIABLE
 from zicato.runner.removal import remove
 from zicato.runner.template import EXIT, HEADER, KILL, PRELOAD, SPAWN, kill_group, launcher
 from zicato.runner.wire import encode
 
 MAX_MESSAGE = 32 * 2**20
 OUTPUT_KEPT = 3500  # characters, from the end
+_TAIL_BYTES = 8 * OUTPUT_KEPT  # up to 4 bytes a character, and as much again for masks to shorten
 IMPORT_SECONDS = 300
+# Together these keep an interrupted command within its target of stopping in 2 s.
+INTERRUPT_SECONDS = 0.3
+CLOSE_SECONDS = 1
 
 
 def is_cancelling() -> bool:
@@ -41,7 +46,9 @@ class Child:
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
         output: int,
     ) -> None:
-        self._processes, self._id, self._output = processes, id, output
+        self._processes = processes
+        self._id = id
+        self._output = output
         self._reader, self._writer = streams
         self._tail = b""
         self.pid = 0  # until it has said hello
@@ -60,7 +67,9 @@ class Child:
     async def receive(self) -> dict[str, Any] | None:
         """None once it has gone, or says something that is not a message."""
         try:
-            self.pid = self.pid or orjson.loads(await self._reader.readline())["pid"]
+            if not self.pid:
+                self.pid = orjson.loads(await self._reader.readline())["pid"]
+                self._processes.close_sent(self._id)
             message = orjson.loads(await self._reader.readline())
         except (ValueError, OSError):
             return None
@@ -77,7 +86,8 @@ class Child:
             if not self.exited.done():
                 self._processes.kill(self._id)
                 # The template may be deep in an import, and an interrupt cannot wait for that.
-                await asyncio.wait([self.exited], timeout=0.3 if is_cancelling() else None)
+                timeout = INTERRUPT_SECONDS if is_cancelling() else None
+                await asyncio.wait([self.exited], timeout=timeout)
             return self.exited.result() if self.exited.done() else -signal.SIGKILL
         finally:
             if self._output >= 0:
@@ -90,7 +100,7 @@ class Child:
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             if data := os.read(self._output, 2**16):
-                self._tail = (self._tail + data)[-8 * OUTPUT_KEPT :]
+                self._tail = (self._tail + data)[-_TAIL_BYTES:]
             else:
                 asyncio.get_running_loop().remove_reader(self._output)
 
@@ -104,18 +114,12 @@ class Processes:
         # The project is left off the path: a run must find its agent in the candidate's tree.
         paths = [os.path.abspath(path) for path in sys.path]
         paths = [path for path in paths if Path(path) not in (root, root / "src")]
+        arguments = ["template", str(theirs.fileno()), start, str(self.folder)]
         with theirs:
             self._template = subprocess.Popen(
-                launcher(
-                    launcher.__module__,
-                    paths,
-                    "template",
-                    str(theirs.fileno()),
-                    start,
-                    str(self.folder),
-                ),
+                launcher(launcher.__module__, paths, *arguments),
                 cwd=self.folder,
-                env=os.environ | {"ZICATO_PROJECT_ROOT": str(root)},
+                env=os.environ | {ROOT_VARIABLE: str(root)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -126,6 +130,7 @@ class Processes:
         self._ids = itertools.count()
         self._unread = b""
         self._outbox: deque[tuple[bytes, tuple[int, ...]]] = deque()
+        self._sent: dict[int, tuple[int, ...]] = {}  # descriptors, by their child or preload
         self._importing: dict[int, asyncio.TimerHandle] = {}
         self._fault = ""
         self._control.setblocking(False)
@@ -135,7 +140,8 @@ class Processes:
         with tempfile.TemporaryFile(dir=self.folder) as file:
             file.write(encode(wanted))
             file.seek(0)
-            id, loop = next(self._ids), asyncio.get_running_loop()
+            id = next(self._ids)
+            loop = asyncio.get_running_loop()
             self._importing[id] = loop.call_later(IMPORT_SECONDS, self._give_up)
             self._tell(PRELOAD, id, os.dup(file.fileno()))
 
@@ -156,6 +162,11 @@ class Processes:
             kill_group(pid)  # a deadline does not wait for the template
         self._tell(KILL, id)
 
+    def close_sent(self, id: int) -> None:
+        """Only once they have surely arrived: macOS may drop one that is closed on its way."""
+        for fd in self._sent.pop(id, ()):
+            os.close(fd)
+
     def check(self) -> None:
         if self._fault:
             raise ZicatoError(self._fault)
@@ -164,16 +175,18 @@ class Processes:
         self._disconnect()
         self._control.close()
         self._template.terminate()
-        self._bury_children()
+        self._kill_children()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            await asyncio.to_thread(self._template.wait, 1)
+            await asyncio.to_thread(self._template.wait, CLOSE_SECONDS)
         # If it is slow but not importing, it is removing large trees, and will finish by itself.
         if self._template.returncode or self._importing:
             self._template.kill()
             remove(self.folder)
 
     def _tell(self, operation: bytes, id: int, *fds: int) -> None:
-        """Never blocks, however busy the template is. The descriptors are closed once sent."""
+        """Never blocks, however busy the template is. It takes over the descriptors."""
+        if fds:
+            self._sent[id] = fds
         self._outbox.append((HEADER.pack(operation, id), fds))
         if len(self._outbox) == 1:
             self._flush()
@@ -190,8 +203,6 @@ class Processes:
             except ConnectionError:  # _read_exits sees it too
                 pass
             self._outbox.popleft()
-            for fd in fds:
-                os.close(fd)
 
     def _resume(self) -> None:
         asyncio.get_running_loop().remove_writer(self._control)
@@ -202,15 +213,15 @@ class Processes:
         asyncio.get_running_loop().remove_writer(self._control)
         for timer in self._importing.values():
             timer.cancel()
-        while self._outbox:
-            for fd in self._outbox.pop()[1]:
-                os.close(fd)
+        self._outbox.clear()
+        for id in list(self._sent):
+            self.close_sent(id)
 
     def _give_up(self) -> None:
         self._fault = f"the agent's imports did not finish in {IMPORT_SECONDS} s"
         self._template.kill()
 
-    def _bury_children(self) -> None:
+    def _kill_children(self) -> None:
         while self._children:
             _, child = self._children.popitem()
             if child.pid:
@@ -228,10 +239,11 @@ class Processes:
                 'set start = "spawn" under [harness] in zicato.toml'
             )
             self._disconnect()
-            self._bury_children()
+            self._kill_children()
         self._unread += data
         whole = len(self._unread) - len(self._unread) % EXIT.size
         for id, code in EXIT.iter_unpack(self._unread[:whole]):
+            self.close_sent(id)
             if id in self._importing:
                 self._importing.pop(id).cancel()
             else:

@@ -39,7 +39,8 @@ class RayExecutor:
     def __init__(self, deployment: Deployment, address: str | None) -> None:
         if not importlib.util.find_spec("ray"):
             raise missing_extra("ray", "--executor ray")
-        self.deployment, self.address = deployment, address or os.environ.get("RAY_ADDRESS")
+        self.deployment = deployment
+        self.address = address or os.environ.get("RAY_ADDRESS")
         self._shares: list[_Share] = []
         self._free = asyncio.Semaphore(deployment.slots)
         self._losses: Counter[str] = Counter()  # by node
@@ -55,7 +56,8 @@ class RayExecutor:
         if not (count := min(slots, len(self._nodes()))):
             raise TryLater("the Ray cluster has no live node with a CPU")
         for n in range(count):
-            first, end = n * slots // count, (n + 1) * slots // count
+            first = n * slots // count
+            end = (n + 1) * slots // count
             own = replace(self.deployment, first_slot=first, slots=end - first)
             self._shares.append(_Share(own))
         try:
@@ -145,7 +147,9 @@ class RayExecutor:
     def _drop(self, share: _Share) -> None:
         if share.actor:
             self._ray.kill(share.actor)
-        share.actor, share.started, share.node_id = None, None, ""
+        share.actor = None
+        share.started = None
+        share.node_id = ""
 
 
 async def _follow(actor: Any, request: RunRequest, link: Link) -> None:

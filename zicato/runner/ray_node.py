@@ -51,8 +51,8 @@ class Node:
             live = import_roots(Path(deployment.root))
             sys.path[:] = [path for path in sys.path if path not in live]
             root = Path(tempfile.mkdtemp(prefix="zicato-project-")).resolve()
-            # Its input closes when this process ends, even by a kill. It goes to the background
-            # because Ray kills a worker's children along with it.
+            # A shell removes the copy when its input closes, as it does however this process
+            # ends. It waits in the background, because Ray kills a worker's children with it.
             tidy = ["sh", "-c", 'exec 3<&0; (read -r _ <&3; rm -rf "$0") &', str(root)]
             self._tidier = subprocess.Popen(tidy, stdin=subprocess.PIPE, start_new_session=True)
             SlotTree(root, project).sync({})
@@ -118,7 +118,8 @@ class _Run:
         return dict(await self._ask(call, waiting))
 
     async def _ask(self, call: Mapping[str, Any] | None, waiting: Callable[[bool], None]) -> Any:
-        id, future = next(self._ids), asyncio.get_running_loop().create_future()
+        id = next(self._ids)
+        future = asyncio.get_running_loop().create_future()
         self.asked[id] = future, waiting
         self.outbox.put_nowait(Question(id, call))
         try:

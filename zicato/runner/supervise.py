@@ -24,11 +24,11 @@ class Supervisor:
     link: Link
     emit: Callable[[Event], None]
     budget: float
-    farewell: dict[str, Any] = field(default_factory=dict)
+    last_message: dict[str, Any] = field(default_factory=dict)
     misplaced: str | None = None  # what it took from the live source
-    _calling: dict[object, float] = field(default_factory=dict)  # since when, by request
-    _tools: dict[int, str] = field(default_factory=dict)  # that have not returned
-    _slowest: float = 0.0
+    _calling: dict[object, float] = field(default_factory=dict)  # when each open request began
+    _tools: dict[int, str] = field(default_factory=dict)  # the tools that are running, by call
+    _slowest: float = 0.0  # seconds, of the requests that were answered
 
     async def follow(self) -> Ended:
         """The process group is dead when this returns or raises."""
@@ -45,16 +45,19 @@ class Supervisor:
             ended = Ended(outcome="timeout", reason=f"over its budget of {self.budget:g} s{where}")
             self._note_stall()
         finally:
-            clock.stopped, used = True, clock.used
+            clock.stopped = True
+            used = clock.used
             code = await self.child.stop()
         ended = ended or Ended(outcome="crashed", reason=_death(code))
-        ended.runtime_ms, ended.output = round(used * 1000), self.child.output
+        ended.runtime_ms = round(used * 1000)
+        ended.output = self.child.output
         return ended
 
     async def _converse(
         self, clock: Clock, group: asyncio.TaskGroup, calls: list[asyncio.Task[None]]
     ) -> Ended | None:
-        events = text = 0
+        events = 0
+        text = 0
         while message := await self.child.receive():
             match message.get("op"):
                 case "event" if message["event"]["kind"] == Calling.kind:
@@ -80,7 +83,8 @@ class Supervisor:
                     self.child.send({"id": message["id"], "message": turn})
                     clock.hold("turn", False)
                 case "end":
-                    self.farewell, ending = message, message["ending"]
+                    self.last_message = message
+                    ending = message["ending"]
                     if failure := ending.pop("failure", None):
                         self.emit(ProviderFailed(**failure))
                     return Ended(**ending)
@@ -95,27 +99,30 @@ class Supervisor:
             clock.hold(id, holding)
             self._calling[id] = time.monotonic()
 
-        self._heard(id, True)
+        self._note_request(id, True)
         answer = await self.link.complete(message["call"], waiting)
-        self._heard(id, False)
+        self._note_request(id, False)
         self.child.send({"id": id, **answer})
 
     def _note_waiting(self, event: Calling) -> None:
         if not event.active:
             self._tools.pop(event.call, None)
         if not event.tool:
-            self._heard(("own", event.call), event.active)
+            self._note_request(("own", event.call), event.active)
         elif event.active:
             self._tools[event.call] = event.tool
 
-    def _heard(self, call: object, still_waiting: bool) -> None:
+    def _note_request(self, call: object, still_waiting: bool) -> None:
         now = time.monotonic()
         self._slowest = max(self._slowest, now - self._calling.pop(call, now))
         if still_waiting:
             self._calling[call] = now
 
     def _note_stall(self) -> None:
-        """An agent that loops is cut off in a call too, but in one as young as its others."""
+        """Blame the provider for a timeout if a request has waited far longer than the others.
+
+        An agent that loops is usually cut off during a request too, but during an ordinary one.
+        """
         silence = time.monotonic() - min(self._calling.values(), default=time.monotonic())
         if failure := stall(silence, least=self.budget / 2, slowest=self._slowest):
             self.emit(ProviderFailed(detail=failure.detail))

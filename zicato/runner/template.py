@@ -14,7 +14,8 @@ import signal
 import socket
 import struct
 import sys
-import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,12 +24,18 @@ import orjson
 from zicato.runner import child
 from zicato.runner.observing import frameworks
 from zicato.runner.origins import holds_agent
+from zicato.runner.randomness import noting_generators
 from zicato.runner.removal import remove
 
 HEADER = struct.Struct("=cQ")  # an operation, then the id of a child or a preload
 EXIT = struct.Struct("=Qq")  # the id of what has ended, and its exit code
-SPAWN, KILL, PRELOAD = b"s", b"k", b"p"
-_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+SPAWN = b"s"
+KILL = b"k"
+PRELOAD = b"p"
+_SET_PARENT_DEATH_SIGNAL = 1  # options of Linux's prctl
+_SET_CHILD_SUBREAPER = 36
+_ALLOCATOR_THREAD = "jemalloc_bg_thd"  # as in pyarrow; jemalloc is built to survive a fork
+_THREAD_EXIT_SECONDS = 0.05  # a thread that has been joined stays listed for a moment
 _LIBC = ctypes.CDLL(None)
 
 
@@ -39,7 +46,10 @@ def launcher(module: str, paths: list[str], *arguments: str) -> list[str]:
 
 
 def _bind_to_family(on_parent_death: signal.Signals) -> None:
-    """Go when the parent goes, and adopt orphans, so that leaving the group is no escape."""
+    """Get this signal when the parent dies, and adopt the orphans of all descendants.
+
+    A process that leaves its run's group then still ends up where it is found and killed.
+    """
     if sys.platform == "linux":
         _LIBC.prctl(_SET_PARENT_DEATH_SIGNAL, int(on_parent_death), 0, 0, 0)
         _LIBC.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -47,7 +57,9 @@ def _bind_to_family(on_parent_death: signal.Signals) -> None:
 
 class Template:
     def __init__(self, control: socket.socket, start: str, folder: str) -> None:
-        self.control, self.start, self.folder = control, start, folder
+        self.control = control
+        self.start = start
+        self.folder = folder
         self.forks = start == "fork" or (start == "auto" and sys.platform == "linux")
         self.paths = list(sys.path)
         self.children: dict[int, int] = {}  # id by pid
@@ -88,14 +100,14 @@ class Template:
             moves = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
             os.set_inheritable(channel, True)
             command = launcher(__name__, self.paths, "child", str(channel))
-            return os.posix_spawn(command[0], command, os.environ, file_actions=moves, setsid=True)
+            # The child starts its own session: some builds of Python cannot have that done here.
+            return os.posix_spawn(command[0], command, os.environ, file_actions=moves)
         if pid := os.fork():
             return pid
         try:
             for number in (signal.SIGTERM, signal.SIGCHLD):
                 signal.signal(number, signal.SIG_DFL)
             signal.set_wakeup_fd(-1)
-            os.setsid()
             for inherited in (self.control, self.wake, self.alarm):
                 inherited.close()
             os.dup2(output, 1)
@@ -109,19 +121,16 @@ class Template:
         """A module that fails here is left for the run to import, and to report."""
         if not self.forks:
             return
-        with contextlib.suppress(Exception):
-            child.import_shared(wanted.get("shared", ()), wanted["root"])
-        before = {name: os.environ.get(name) for name in wanted.get("environment", ())}
-        os.environ.update(wanted.get("environment", {}))
-        for name in wanted.get("modules", ()):
-            with contextlib.suppress(Exception, SystemExit):
-                importlib.import_module(name)
-        frameworks.warm()
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-        threaded = threading.active_count() > 1 and self.start == "auto"
-        if threaded or holds_agent(wanted["root"], wanted["source"], wanted["own_modules"]):
+        with noting_generators():
+            with contextlib.suppress(Exception):
+                child.import_shared(wanted["shared"], wanted["root"])
+            with _variables(wanted["environment"]):
+                for name in wanted["modules"]:
+                    with contextlib.suppress(Exception, SystemExit):
+                        importlib.import_module(name)
+                frameworks.warm()
+        has_agent = holds_agent(wanted["root"], wanted["source"], wanted["own_modules"])
+        if has_agent or (self.start == "auto" and _has_threads()):
             self.forks = False
         self.take_signals()  # in case an import took them over
         child.warm_up()
@@ -160,6 +169,40 @@ class Template:
         os._exit(0)
 
 
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _has_threads() -> bool:
+    """Whether a fork would lack threads that its libraries count on, native ones included."""
+    if not _other_threads():
+        return False
+    # Some libraries, such as numpy's OpenBLAS, stop their threads for a fork, and are safe.
+    if not (pid := os.fork()):
+        os._exit(0)
+    time.sleep(_THREAD_EXIT_SECONDS)
+    os.kill(pid, signal.SIGKILL)  # it may be stuck on the lock of a thread that it lacks
+    os.waitpid(pid, 0)
+    return bool(_other_threads())
+
+
+def _other_threads() -> list[str]:
+    names = []
+    for thread in Path("/proc/self/task").glob("*"):
+        if thread.name != str(os.getpid()):
+            with contextlib.suppress(OSError):  # it has ended
+                names.append(os.fsdecode((thread / "comm").read_bytes()).strip())
+    return [name for name in names if name != _ALLOCATOR_THREAD]
+
+
 def kill_group(pid: int) -> None:
     for kill in (os.kill, os.killpg):  # a new child may not lead its group yet
         with contextlib.suppress(OSError):
@@ -167,6 +210,7 @@ def kill_group(pid: int) -> None:
 
 
 def _be_child(channel: int) -> NoReturn:
+    os.setsid()
     _bind_to_family(signal.SIGKILL)
     child.serve(channel)
     os._exit(0)

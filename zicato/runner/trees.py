@@ -11,15 +11,17 @@ from zicato.surface.snapshot import File, Tree
 
 Stamp = tuple[int, int, int, int]
 
+_YEAR_1982 = 400_000_000  # in Unix seconds; zip files cannot hold a time before 1980
+
 
 class SlotTree:
     def __init__(self, path: Path, base: Tree) -> None:
-        self.path, self.base = path, base
+        self.path = path
+        self.base = base
         self._overlay: Tree = {}
         self._stamps: dict[str, Stamp] = {}
-        self._folders = {
-            str(up) for f in set(map(os.path.dirname, base)) for up in (f, *Path(f).parents)
-        }
+        self._folders = set(map(os.path.dirname, base))
+        self._folders |= {str(above) for own in self._folders for above in Path(own).parents}
 
     def sync(self, overlay: Tree) -> None:
         """Undo whatever the last run did, and become the base with this overlay."""
@@ -65,9 +67,9 @@ class SlotTree:
         mode = 0o755 if file.executable else 0o644
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as target:
             target.write(file.data)
-        # Python trusts bytecode whose source has the same size and second. A time taken from the
-        # content keeps that cache right, and lying in the past it shows any write by a run.
-        moment = 400_000_000 + zlib.crc32(file.data) // 4
+        # Python reuses bytecode if the source's size and time are unchanged, so the time is made
+        # from the content. It lies in the past, so any write by a run changes it.
+        moment = _YEAR_1982 + zlib.crc32(file.data) // 4
         os.utime(path, (moment, moment))
         self._stamps[name] = _stamp(os.stat(path))
 

@@ -31,7 +31,8 @@ class Channel:
         os.set_inheritable(fd, False)
         self._lines = os.fdopen(fd, "rb")
         self._out = os.fdopen(fd, "wb", closefd=False)
-        self._sending, self._turn = threading.Lock(), threading.Condition()
+        self._sending = threading.Lock()
+        self._turn = threading.Condition()
         self._reading = False
         self._answers: dict[int, dict[str, Any]] = {}
         self._ids = itertools.count()

@@ -98,6 +98,15 @@ def _note(record: records.Record, history: History) -> Note | None:
         case records.RolledBack():
             barred = [("Barred", count(len(record.banned), "edit"))]
             return Note(at, f"Rolled back to {record.to}", "warning", barred)
+        case records.EditsRejected():
+            facts = [("Why", record.why or "no reason given")]
+            if record.champion:
+                facts.append(("Champion", record.champion))
+            diffs = [(edit.id, edit.edit.diff()) for edit in record.edits]
+            title = f"The user rejected {count(len(record.ids), 'edit')}"
+            return Note(at, title, "warning", facts, diffs)
+        case records.EditsRestored():
+            return Note(at, f"The user put back {count(len(record.ids), 'edit')}")
         case records.EpochClosed():
             return Note(at, f"Closed: {record.reason}")
     return None

@@ -28,7 +28,7 @@ class RunRequest:
     seed: int
     budget_seconds: float
     overlay: Tree  # the files that differ from the deployment's
-    context: Mapping[str, str]
+    context: Mapping[str, Any]
     # For the grader alone; the harness's process never gets these.
     expectation: Mapping[str, Any] | None = None
     expected: Any = None

@@ -127,8 +127,9 @@ class Journal:
 
     def note_lost_start(self) -> None:
         """For a journal whose first records are gone, with no damaged line to show for it."""
-        if not self._to_set_aside and not self._aside.path.exists():
-            self._to_set_aside.append(b"\n")
+        note = b"(the journal's first records were missing)\n"
+        if note not in self._to_set_aside and note not in self._aside.whole_lines():
+            self._to_set_aside.append(note)
             log.warning(
                 f"{self.file.path} has lost its first records, and the runs and decisions in "
                 "them; work goes on, and every generation can still be applied by its name"

@@ -1,9 +1,9 @@
 """The statistics that every job shares."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 
 _DRAWS = 20_000
+CLEAR_PASS = 2  # standard errors over a threshold, from where selection moves an estimate under 3%
+FARTHEST_SHIFT = 3.3  # standard errors: a correction stays within the plain 99.9% interval
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def difference_interval(
     `span` is the range that a value can take. Each side gets the variance of one imagined value
     that far away, so that a few values which happen to agree prove nothing.
     """
-    variance, freedom = 0.0, 0
+    variance = 0.0
+    freedom = 0
     for side in (before, after):
         means = [group.mean for group in side]
         # A group of one has no spread of its own, and that among the groups is no smaller.
@@ -67,10 +70,37 @@ def difference_interval(
         total = sum(group.n for group in side)
         variance += (span / (total + 2)) ** 2
         freedom += max(total - len(side), len(side) - 1, 1)
-    z = NormalDist().inv_cdf((1 + level) / 2)
-    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    t = t_quantile(level, freedom)
     change = float(np.mean([b.mean - a.mean for a, b in zip(before, after, strict=True)]))
     return Interval(change, change - t * variance**0.5, change + t * variance**0.5)
+
+
+def t_quantile(level: float, freedom: int) -> float:
+    """The value that Student's t stays within, on both sides, with a chance of `level`."""
+    # With t = sqrt(freedom) * tan(angle), the angle's density is cos(angle) ** (freedom - 1).
+    widest = min(np.pi / 2, 12 / freedom**0.5)
+    angles = np.linspace(0, widest, 20_001)
+    density = np.cos(angles) ** (freedom - 1)
+    below = np.cumsum(density) - (density + density[0]) / 2
+    return float(freedom**0.5 * np.tan(np.interp(level * below[-1], below, angles)))
+
+
+def after_selection(observed: Interval, margin: float) -> Interval:
+    """Correct an estimate that is shown only because it passed a test, by `margin` errors.
+
+    Gains that pass are more often lucky than not. This is the median-unbiased estimate of a
+    normal mean that is truncated at the test's threshold, with its interval.
+    """
+    if margin > CLEAR_PASS:
+        return observed
+    margin = max(margin, 0.01)
+    error = (observed.high - observed.low) / (2 * 1.96)
+    shifts = np.linspace(-FARTHEST_SHIFT, FARTHEST_SHIFT, 331)  # of the truth, in standard errors
+    beyond = [
+        math.erfc(-shift / 2**0.5) / math.erfc((-shift - margin) / 2**0.5) for shift in shifts
+    ]
+    low, value, high = observed.value + error * np.interp([0.025, 0.5, 0.975], beyond, shifts)
+    return Interval(float(value), float(low), float(high))
 
 
 def cohen_kappa(pairs: Sequence[tuple[str, str]]) -> float | None:
@@ -94,6 +124,24 @@ def gaffke_p(gains: ArrayLike, worst: float) -> float:
     support, total = np.append(support, -worst), np.append(total, 1)
     sums = np.random.default_rng(0).standard_gamma(total, (_DRAWS, len(total))) @ support
     return (int((sums <= 0).sum()) + 1) / (_DRAWS + 1)
+
+
+def sign_flip_p(gains: ArrayLike) -> float:
+    """The mid-p-value of the paired permutation test against "a gain is as likely as a loss"."""
+    points = np.asarray(gains, dtype=float)
+    sizes = np.abs(points[points != 0])
+    if not len(sizes):
+        return 0.5
+    support, total = _pooled(sizes, np.ones(len(sizes)))
+    ups = np.random.default_rng(0).binomial(total.astype(int), 0.5, (_DRAWS, len(total)))
+    excess = np.round((2 * ups - total) @ support - points.sum(), 9)
+    return float(((excess > 0).sum() + (excess == 0).sum() / 2 + 1) / (_DRAWS + 1))
+
+
+def sign_test_p(ups: int, downs: int) -> float:
+    """The chance of at least this many ups, if ups and downs are equally likely."""
+    total = ups + downs
+    return sum(math.comb(total, fewer) for fewer in range(downs + 1)) / (1 << total)
 
 
 def z_score(values: ArrayLike) -> float:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 POSITIVE = click.IntRange(min=1)
 
 
-def _engine_options(command: Callable[..., None]) -> Callable[..., None]:
+def engine_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option("--concurrency", type=POSITIVE, help="Runs in flight."),
         click.option("--seed", type=int, default=0, help="Where the runs' seeds start."),
@@ -49,7 +49,7 @@ def _engine_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option("--no-auto-epoch", is_flag=True, help="Fail if the contract has changed.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and spend nothing.")
-@_engine_options
+@engine_options
 def evolve(
     workspace: Path, as_json: bool, no_auto_epoch: bool, dry_run: bool, **options: Any
 ) -> None:
@@ -91,7 +91,7 @@ def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> None:
 @click.option(
     "--fail-under", type=click.FloatRange(0, 1), help="Exit 1 if the mean score is lower."
 )
-@_engine_options
+@engine_options
 def run(workspace: Path, as_json: bool, fail_under: float | None, **options: Any) -> None:
     """Measure the agent on the board."""
     from zicato import api

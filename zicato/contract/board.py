@@ -41,6 +41,11 @@ class Board:
     def by_id(self) -> dict[str, Entry]:
         return {entry.id: entry for entry in self.entries}
 
+    @cached_property
+    def tasks(self) -> dict[str, str]:
+        """By id, a digest of what the entry asks. Duplicates share one, whatever their ids."""
+        return {entry.id: _task_digest(entry) for entry in self.entries}
+
     def holdout(self, fraction: float) -> frozenset[str]:
         """Chosen by id, so that an entry stays on its side as the board grows."""
         tagged = frozenset(entry.id for entry in self.entries if "holdout" in entry.tags)
@@ -270,6 +275,18 @@ def _unloadable(placed: Iterable[tuple[str, Entry]], root: Path) -> list[str]:
                 field = "judges" if spec in [j.body for j in entry.judges] else "expectation.spec"
                 problems.append(f"{where}: {field}: {error}")
     return problems
+
+
+def _task_digest(entry: Entry) -> str:
+    """Case and spacing make no other task, and neither does its check."""
+    persona = entry.user_persona.goal if entry.user_persona else ""
+    asked = [plain(text) for text in [*entry.script, persona]]
+    content = json.dumps([asked, entry.context], sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+
+def plain(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _position(entry_id: str) -> float:

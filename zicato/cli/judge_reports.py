@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from zicato.calibration.nodes import Node
-from zicato.calibration.rules import RuleSpec
-from zicato.calibration.running import Options
-from zicato.calibration.scores import Report, Score
-from zicato.calibration.trials import CODE
 from zicato.cli.common import print_table
 from zicato.cli.terminal import Toned, print_lines
 from zicato.drift import DriftKind
 from zicato.events import Ended, Usage, last, only
 from zicato.grading.by_model import MODEL_DETECTORS
+from zicato.judge_evals.nodes import Node
+from zicato.judge_evals.rules import RuleSpec
+from zicato.judge_evals.running import Options
+from zicato.judge_evals.scores import Report, Score
+from zicato.judge_evals.trials import CODE
 from zicato.reports.figures import NO_FIGURE, dollars, figure
 from zicato.stats import Interval
 from zicato.text import count, narrate, one_line

@@ -114,11 +114,11 @@ def evaluate(
 
     Options that name something can be repeated, or take a list with commas.
     """
-    from zicato.calibration import evaluation
-    from zicato.calibration.running import Options
-    from zicato.calibration.suites import load_evals
     from zicato.cli.judge_reports import print_reports
     from zicato.cli.progress import display
+    from zicato.judge_evals import evaluation
+    from zicato.judge_evals.running import Options
+    from zicato.judge_evals.suites import load_evals
 
     with _opened(workspace) as store:
         evals, problems = load_evals(sources, names, store)
@@ -172,9 +172,9 @@ def label(
     import itertools
     import shlex
 
-    from zicato.calibration.labelling import Labelling
     from zicato.cli.judge_reports import print_rule, print_run
     from zicato.cli.views import next_line
+    from zicato.judge_evals.labelling import Labelling
 
     saved = 0
     with _opened(workspace) as store, contextlib.suppress(click.Abort):
@@ -231,10 +231,10 @@ def init_board(
 
     EVAL is an eval's file, or its name in a suite. DIR is judge-tuning unless given.
     """
-    from zicato.calibration.suites import load_evals
-    from zicato.calibration.trials import read_provider
-    from zicato.calibration.tuning import write_project
     from zicato.cli.views import next_line
+    from zicato.judge_evals.suites import load_evals
+    from zicato.judge_evals.trials import read_provider
+    from zicato.judge_evals.tuning import write_project
 
     with _opened(workspace) as store:
         chosen = ([name], []) if name.endswith(".json5") else (sources, [name])

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from zicato.calibration.nodes import Node, Relation
 from zicato.contract.entry import Rubric, Text
 from zicato.contract.schema import UserModel, check_spec
 from zicato.drift import DriftKind
@@ -13,6 +12,7 @@ from zicato.errors import nearest
 from zicato.grading.by_model import MODEL_DETECTORS
 from zicato.grading.detectors import DETECTED
 from zicato.grading.judging import PASS_OR_FAIL
+from zicato.judge_evals.nodes import Node, Relation
 
 MISSING_CONTEXT = "missing-context"
 DETECTORS = tuple(map(str, (*DETECTED, *MODEL_DETECTORS)))

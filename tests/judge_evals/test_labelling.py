@@ -6,7 +6,7 @@ import pytest
 from tests.support.judging import scripted_judge
 from tests.support.project import Project, entry
 from tests.support.server import ScriptedServer
-from zicato.calibration.documents import add_to, read_json5
+from zicato.judge_evals.documents import add_to, read_json5
 
 POLITE = {"name": "polite", "mode": "inline", "body": "The agent is polite."}
 SHORT = {"name": "short", "mode": "python", "body": "checks:short"}

@@ -6,15 +6,15 @@ import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from zicato.calibration.documents import add_to, read_json5
-from zicato.calibration.nodes import Node
-from zicato.calibration.rules import RuleSpec
-from zicato.calibration.spaces import board_rules, epoch_space
-from zicato.calibration.suites import FIXTURES, EvalFile, Suite
 from zicato.contract.board import read_board
 from zicato.contract.schema import validate
 from zicato.errors import InvalidInput, nearest
 from zicato.files import read_bytes, write_atomic
+from zicato.judge_evals.documents import add_to, read_json5
+from zicato.judge_evals.nodes import Node
+from zicato.judge_evals.rules import RuleSpec
+from zicato.judge_evals.spaces import board_rules, epoch_space
+from zicato.judge_evals.suites import FIXTURES, EvalFile, Suite
 from zicato.workspace.records import RunFinished
 from zicato.workspace.store import Workspace
 

@@ -4,9 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from zicato.calibration.nodes import Node
-from zicato.calibration.rules import MISSING_CONTEXT, RuleSpec
-from zicato.calibration.spaces import Space
 from zicato.contract.entry import Rubric
 from zicato.drift import DriftKind
 from zicato.events import DriftReported
@@ -21,6 +18,9 @@ from zicato.grading.by_model import (
 from zicato.grading.detectors import detect
 from zicato.grading.judging import Judgement, Rule, Subject, judge
 from zicato.grading.python_judges import replay
+from zicato.judge_evals.nodes import Node
+from zicato.judge_evals.rules import MISSING_CONTEXT, RuleSpec
+from zicato.judge_evals.spaces import Space
 from zicato.models.gateway import Caller, Gateway
 from zicato.text import clip
 

@@ -10,15 +10,15 @@ from typing import Any
 import orjson
 from filelock import FileLock, Timeout
 
-from zicato.calibration.packing import packs
-from zicato.calibration.questions import ask
-from zicato.calibration.suites import Case, Eval
-from zicato.calibration.trials import Trial
 from zicato.concurrency import map_limited
 from zicato.errors import Refused, TryLater, Unavailable, ZicatoError
 from zicato.events import Usage
 from zicato.files import write_atomic
 from zicato.grading.judging import Judgement
+from zicato.judge_evals.packing import packs
+from zicato.judge_evals.questions import ask
+from zicato.judge_evals.suites import Case, Eval
+from zicato.judge_evals.trials import Trial
 from zicato.logs import log
 from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.redact import redact

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.judging import POLITE, chat, numbered_suite, scripted_judge, write_suite
-from zicato.calibration.rules import DETECTORS
-from zicato.calibration.suites import load_evals
+from zicato.judge_evals.rules import DETECTORS
+from zicato.judge_evals.suites import load_evals
 from zicato.workspace.store import Workspace
 
 DOCS = Path(__file__).parents[2] / "docs"

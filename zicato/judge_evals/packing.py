@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from zicato.calibration.suites import Case
+from zicato.judge_evals.suites import Case
 
 # What one request may hold. A garbled reply loses all of it.
 MAX_NODES = 8

@@ -10,15 +10,15 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from zicato.calibration.documents import read_json5
-from zicato.calibration.nodes import Node
-from zicato.calibration.questions import Question, question_for
-from zicato.calibration.rules import MISSING_CONTEXT, RuleSpec, listed
-from zicato.calibration.spaces import Space, epoch_space, fixture_space
 from zicato.contract.entry import Text
 from zicato.contract.schema import UserModel, validate
 from zicato.errors import InvalidInput, nearest
 from zicato.imports import load
+from zicato.judge_evals.documents import read_json5
+from zicato.judge_evals.nodes import Node
+from zicato.judge_evals.questions import Question, question_for
+from zicato.judge_evals.rules import MISSING_CONTEXT, RuleSpec, listed
+from zicato.judge_evals.spaces import Space, epoch_space, fixture_space
 from zicato.workspace.store import Workspace
 
 CORE = Path(__file__).parent / "core"

@@ -11,9 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from zicato.calibration.documents import read_json5
-from zicato.calibration.nodes import Family, Node, read_nodes
-from zicato.calibration.rules import DETECTORS, RuleSpec
 from zicato.contract.board import Board, read_board
 from zicato.contract.code import Module
 from zicato.contract.entry import Expectation
@@ -22,6 +19,9 @@ from zicato.errors import InvalidInput, nearest
 from zicato.events import Reply
 from zicato.grading.expectations import check
 from zicato.imports import project_imports
+from zicato.judge_evals.documents import read_json5
+from zicato.judge_evals.nodes import Family, Node, read_nodes
+from zicato.judge_evals.rules import DETECTORS, RuleSpec
 from zicato.workspace.store import Epoch
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from zicato.calibration.questions import Question, ask
-from zicato.calibration.suites import Case, Eval
 from zicato.contract.settings import ModelSettings
 from zicato.errors import InvalidInput, TryLater, Unavailable, nearest
 from zicato.files import read_text, toml_value, write_new
+from zicato.judge_evals.questions import Question, ask
+from zicato.judge_evals.suites import Case, Eval
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.session import Session
@@ -24,7 +24,7 @@ SETTINGS = """\
 entrypoint = "judge:run"
 source = ["judge.py", "rules"]
 mutable = ["rules/*.md"]
-preload = ["zicato.calibration.tuning"]
+preload = ["zicato.judge_evals.tuning"]
 
 [models]
 harness = {judge}  # the judge's model
@@ -39,7 +39,7 @@ HARNESS = '''\
 
 from pathlib import Path
 
-from zicato.calibration.tuning import verdict
+from zicato.judge_evals.tuning import verdict
 
 
 async def run(message, session):

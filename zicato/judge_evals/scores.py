@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from zicato.calibration.rules import MISSING_CONTEXT
-from zicato.calibration.suites import Case
-from zicato.calibration.trials import Result, Trial
 from zicato.grading.judging import Judgement
+from zicato.judge_evals.rules import MISSING_CONTEXT
+from zicato.judge_evals.suites import Case
+from zicato.judge_evals.trials import Result, Trial
 from zicato.stats import Interval, cohen_kappa, mean_interval
 
 CLOSEST = 3

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from zicato.calibration.questions import decide
-from zicato.calibration.suites import Case, Eval
 from zicato.contract.schema import validate
 from zicato.contract.settings import Models, ModelSettings, read_settings
 from zicato.errors import InvalidInput
 from zicato.events import Usage
 from zicato.grading.judging import Judgement
+from zicato.judge_evals.questions import decide
+from zicato.judge_evals.suites import Case, Eval
 from zicato.text import one_line
 
 CODE = "code"  # stands in for the provider where a rule needs none

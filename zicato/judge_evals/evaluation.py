@@ -6,12 +6,12 @@ from typing import Any
 
 import orjson
 
-from zicato.calibration.running import ModelTrials, Options
-from zicato.calibration.scores import Report, report
-from zicato.calibration.suites import Eval
-from zicato.calibration.trials import Trial, code_trial, read_provider
 from zicato.errors import InvalidInput
 from zicato.files import write_atomic
+from zicato.judge_evals.running import ModelTrials, Options
+from zicato.judge_evals.scores import Report, report
+from zicato.judge_evals.suites import Eval
+from zicato.judge_evals.trials import Trial, code_trial, read_provider
 from zicato.models.gateway import Gateway
 from zicato.redact import redact
 from zicato.runner.budget import Budget

@@ -2,16 +2,24 @@
 
 from collections.abc import Collection, Sequence
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel
 
 from zicato.contract.entry import Entry, Rubric
 from zicato.contract.scoring import Scoring
 from zicato.drift import DriftKind
 from zicato.events import Checked, DriftReported, Event, Reply, UserTurn, Violation, last
 from zicato.grading.detectors import ADVISORY, turns
-from zicato.grading.judging import EVIDENCE_LENGTH, Rule, Subject, judge, object_schema
-from zicato.models.calls import Call, Completion, from_user
-from zicato.models.gateway import Caller, Gateway, parse_reply
+from zicato.grading.judging import (
+    EVIDENCE_LENGTH,
+    Grade,
+    JudgeRequest,
+    Rule,
+    Subject,
+    ask_judge,
+    judge,
+)
+from zicato.models.calls import Completion
+from zicato.models.gateway import Caller, Gateway
 from zicato.text import clip, narrate, quote, without_thinking
 
 STEP_LIMIT = 30_000
@@ -38,14 +46,7 @@ Reply with one JSON object alone, with the keys "evidence" and "score"."""
 
 class _Grade(BaseModel):
     evidence: str
-    score: float
-
-    @field_validator("score", mode="before")
-    @classmethod
-    def _not_a_bool(cls, score: object) -> object:
-        if isinstance(score, bool):
-            raise ValueError("it must be a number on the scale")
-        return score
+    score: Grade
 
 
 def needs_model(entry: Entry, scoring: Scoring) -> bool:
@@ -113,8 +114,7 @@ async def grade_rubric(
 ) -> Checked:
     low, high = rubric.scale
 
-    def read(completion: Completion) -> Checked:
-        grade = parse_reply(_Grade, completion.text)
+    def read(grade: _Grade, completion: Completion) -> Checked:
         if not low <= grade.score <= high:
             raise ValueError(f"the score {grade.score:g} is off the scale")
         passed = rubric.threshold is None or grade.score >= rubric.threshold
@@ -126,9 +126,9 @@ async def grade_rubric(
     if reference is not None:
         parts.append(f"Reference answer:\n{quote('reference', reference)}")
     parts.append(f"The work:\n{quote('work', clip(work, RUN_LIMIT))}")
-    messages = from_user("\n\n".join(parts))
-    schema = object_schema(
-        evidence={"type": "string", "maxLength": EVIDENCE_LENGTH}, score={"type": "number"}
-    )
-    call = Call(system=RUBRIC_SYSTEM, messages=messages, schema=schema)
-    return await gateway.ask(model, call, caller, read)
+    fields = {
+        "evidence": {"type": "string", "maxLength": EVIDENCE_LENGTH},
+        "score": {"type": "number"},
+    }
+    request = JudgeRequest(system=RUBRIC_SYSTEM, prompt="\n\n".join(parts), fields=fields)
+    return await ask_judge(gateway, model, request, caller, _Grade, read)

@@ -1,15 +1,18 @@
 """Asking a model for verdicts. `judges eval` measures the very requests that `evolve` makes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from zicato.grading.probabilities import verdict_probabilities
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway, parse_reply
 from zicato.text import quote
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 EVIDENCE_LENGTH = 400  # asked of the server; without a limit, a small model may never stop
 
@@ -65,6 +68,54 @@ class _Answers(BaseModel):
     answers: list[_Answer]
 
 
+def _not_a_bool(score: object) -> object:
+    if isinstance(score, bool):
+        raise ValueError("it must be a number on the scale")
+    return score
+
+
+Grade = Annotated[float, BeforeValidator(_not_a_bool)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeRequest:
+    system: str
+    prompt: str
+    fields: Mapping[str, object]  # of the reply, in order, each with its JSON Schema
+    logprobs: bool = False
+
+
+async def ask_judge(
+    gateway: Gateway,
+    model: str,
+    request: JudgeRequest,
+    caller: Caller,
+    reply_type: type[M],
+    read: Callable[[M, Completion], T],
+) -> T:
+    """Every judge is asked through this: rules, rubrics and `shape`'s trials. Raises BadReply.
+
+    A reply that does not fit `reply_type`, or on which `read` raises ValueError, is asked again.
+    """
+    call = Call(
+        system=request.system,
+        messages=from_user(request.prompt),
+        schema=object_schema(**request.fields),
+        logprobs=request.logprobs,
+    )
+
+    def parse(completion: Completion) -> T:
+        return read(parse_reply(reply_type, completion.text), completion)
+
+    return await gateway.ask(model, call, caller, parse)
+
+
+def require_each_once(answered: Iterable[int], total: int, what: str) -> None:
+    """Raises ValueError unless the numbers from 1 to `total` were each answered once."""
+    if sorted(answered) != list(range(1, total + 1)):
+        raise ValueError(f"it does not answer each {what} exactly once")
+
+
 async def judge(
     gateway: Gateway,
     model: str,
@@ -76,10 +127,9 @@ async def judge(
     """One request for all subjects; for each, its judgements by rule. Raises BadReply."""
     questions = [(index, rule) for index, subject in enumerate(subjects) for rule in subject.rules]
 
-    def read(completion: Completion) -> list[dict[str, Judgement]]:
-        answers = parse_reply(_Answers, completion.text).answers
-        if sorted(answer.question for answer in answers) != list(range(1, len(questions) + 1)):
-            raise ValueError("it does not answer each question exactly once")
+    def read(reply: _Answers, completion: Completion) -> list[dict[str, Judgement]]:
+        answers = reply.answers
+        require_each_once((answer.question for answer in answers), len(questions), "question")
         asked = [questions[answer.question - 1] for answer in answers]
         chances = verdict_probabilities(completion.tokens, [rule.verdicts for _, rule in asked])
         found = {
@@ -91,13 +141,13 @@ async def judge(
             for index, subject in enumerate(subjects)
         ]
 
-    call = Call(
+    request = JudgeRequest(
         system=SYSTEM,
-        messages=from_user(_prompt(subjects, questions)),
-        schema=_schema([rule for _, rule in questions]),
+        prompt=_prompt(subjects, questions),
+        fields={"answers": _answers_schema([rule for _, rule in questions])},
         logprobs=logprobs,
     )
-    return await gateway.ask(model, call, caller, read)
+    return await ask_judge(gateway, model, request, caller, _Answers, read)
 
 
 def _offered(verdict: str, rule: Rule) -> str:
@@ -107,7 +157,7 @@ def _offered(verdict: str, rule: Rule) -> str:
     raise ValueError(f"{verdict!r} is not a verdict of {rule.name}")
 
 
-def _schema(rules: Sequence[Rule]) -> dict[str, Any]:
+def _answers_schema(rules: Sequence[Rule]) -> dict[str, Any]:
     """As tight as can be, since a server that enforces it keeps a weak model on the rails."""
     verdicts = list(dict.fromkeys(name for rule in rules for name in rule.verdicts))
     answer = object_schema(
@@ -116,7 +166,7 @@ def _schema(rules: Sequence[Rule]) -> dict[str, Any]:
         verdict={"type": "string", "enum": verdicts},
     )
     size = {"minItems": len(rules), "maxItems": len(rules)}
-    return object_schema(answers={"type": "array", "items": answer, **size})
+    return {"type": "array", "items": answer, **size}
 
 
 def object_schema(**properties: object) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from zicato.contract.entry import Entry
 from zicato.errors import Unavailable
 from zicato.events import Checked, Event, ToolObserved, last, only
-from zicato.grading.judging import object_schema
-from zicato.models.calls import Call, Completion, from_user
-from zicato.models.gateway import BadReply, Caller, Gateway, parse_reply
+from zicato.grading.judging import JudgeRequest, ask_judge, object_schema, require_each_once
+from zicato.models.calls import Completion
+from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.redact import redact
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.text import clip, narrate, one_line, quote, words
@@ -273,10 +273,9 @@ def _preamble(background: str, tools: set[str], known: Sequence[Diagnosis]) -> l
 async def _ask(
     batch: Sequence[_Question], preamble: Sequence[str], gateway: Gateway, caller: Caller
 ) -> list[_Answer]:
-    def read(completion: Completion) -> list[_Answer]:
-        answers = sorted(parse_reply(_Answers, completion.text).runs, key=lambda one: one.run)
-        if [answer.run for answer in answers] != list(range(1, len(batch) + 1)):
-            raise ValueError("it does not answer for each failing run exactly once")
+    def read(reply: _Answers, completion: Completion) -> list[_Answer]:
+        answers = sorted(reply.runs, key=lambda answer: answer.run)
+        require_each_once((answer.run for answer in answers), len(batch), "failing run")
         if not all(_plain(answer.mode) for answer in answers):
             raise ValueError("a mode has no name")
         return answers
@@ -290,12 +289,12 @@ async def _ask(
         mode={"type": "string", "maxLength": NAME_LENGTH},
     )
     size = {"minItems": len(batch), "maxItems": len(batch)}
-    call = Call(
+    request = JudgeRequest(
         system=SYSTEM,
-        messages=from_user(redact("\n\n".join([*preamble, *asked]))),
-        schema=object_schema(runs={"type": "array", "items": answer, **size}),
+        prompt=redact("\n\n".join([*preamble, *asked])),
+        fields={"runs": {"type": "array", "items": answer, **size}},
     )
-    return await gateway.ask(reader_in(gateway.specs), call, caller, read)
+    return await ask_judge(gateway, reader_in(gateway.specs), request, caller, _Answers, read)
 
 
 def _plain(name: str) -> str:

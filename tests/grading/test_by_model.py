@@ -33,6 +33,8 @@ def rubric(threshold, reads="final_output", text="It is right."):
 
 def script(body):
     prompt = prompt_of(body)
+    if prompt.startswith("Rubric: says true"):
+        return {"evidence": "right", "score": True}
     if prompt.startswith("Rubric"):
         return {"evidence": "so-so", "score": 9 if "off the scale" in prompt else 3}
     if "garble" in prompt:
@@ -60,6 +62,7 @@ def night(tmp_path_factory):
         talk("reached", "early", "reached", expectation=rubric(3), expected="the reference"),
         talk("short", "opening", "short", expectation=rubric(4, "conversation_end")),
         talk("advisory", "I can't help with that.", expectation=rubric(None)),
+        talk("bool", "words", expectation=rubric(1, text="says true")),
         talk("off_scale", "words", expectation=rubric(3, text="off the scale")),
     )
     with ScriptedServer(script) as server:
@@ -95,7 +98,7 @@ def test_model_detectors_report_their_kind_unless_disabled(night):
     assert "wrong_agent" not in json.dumps(requests)
 
 
-@pytest.mark.parametrize("id", ["garbled", "cut", "off_scale"])
+@pytest.mark.parametrize("id", ["garbled", "cut", "off_scale", "bool"])
 def test_an_unusable_reply_is_never_read_as_a_verdict(night, id):
     assert (night[0][id]["status"], night[0][id]["loss"]) == ("unmeasured", None)
 

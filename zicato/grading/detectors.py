@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +25,7 @@ from zicato.events import (
 )
 from zicato.files import parse_json
 from zicato.grading.wording import acts, declines, false_claim, reads, steps, waits
+from zicato.text import without_thinking, word_count, words
 
 INFO, WARNING, CRITICAL = DriftSeverity
 MAX_STEPS = 50
@@ -62,7 +62,8 @@ class Drift:
 def detect(events: Sequence[Event]) -> list[Drift]:
     """Every drift of a run: detected here, reported by the harness, or found by a judge."""
     events = [_as_meant(event) for event in events]
-    split, checked = turns(events), last(Checked, events)
+    split = turns(events)
+    checked = last(Checked, events)
     may_refuse = bool(checked and checked.passed and not checked.detail.startswith(ADVISORY))
     found = [
         *_tool_errors(only(ToolObserved, events)),
@@ -90,7 +91,9 @@ def turns(events: Sequence[Event]) -> list[list[Event]]:
 
 
 def _as_meant(event: Event) -> Event:
-    """A look-up that returns a record whose status is "failed" has itself worked."""
+    """A reply is what follows its thinking. A look-up that finds a "failed" record has worked."""
+    if isinstance(event, Reply):
+        return replace(event, text=without_thinking(event.text))
     if isinstance(event, ToolObserved) and event.is_error and reads(event):
         with contextlib.suppress(ValueError):
             match parse_json(event.result_preview):
@@ -144,7 +147,8 @@ def _key(call: ToolObserved) -> _Key:
 def _loops(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
     """Calls that give nothing new, with nothing done in between that could have changed that."""
     keys = [_key(call) for call in calls]
-    totals, final = Counter(keys), {key.asked: key for key in keys}
+    totals = Counter(keys)
+    final = {key.asked: key for key in keys}
     actions = {key for key, call in zip(keys, calls, strict=True) if acts(call)}
     window: list[_Key] = []
     most: Counter[_Key] = Counter()
@@ -164,7 +168,8 @@ def _loops(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
         if times == 3 and window[-5:] == [key, window[-2], key, window[-2], key]:
             alternating = call
         else:
-            most[key], latest[key] = max(most[key], times), call
+            most[key] = max(most[key], times)
+            latest[key] = call
     for key, call in latest.items():
         severity = CRITICAL if most[key] >= 6 else WARNING
         yield _at(call, DriftKind.LOOPING_TOOL_CALL, severity, "the same call, again and again")
@@ -181,25 +186,30 @@ def _looping_reasoning(turn: Sequence[Event]) -> Iterator[Drift]:
             called.add(_key(event))
             recent = []
         elif isinstance(event, Reasoning):
-            words = re.findall(r"\w+", event.text.lower())
-            if len(words) >= SHORTEST_THOUGHT and any(_same_thought(words, old) for old in recent):
+            thought = words(event.text)
+            is_long = word_count(event.text) >= SHORTEST_THOUGHT
+            if is_long and any(_same_thought(thought, old) for old in recent):
                 detail = "repeats its reasoning"
                 yield Drift(DriftKind.LOOPING_REASONING, WARNING, detail, "", event.ts_ms)
                 return
-            recent = [*recent[-4:], words]
+            recent = [*recent[-4:], thought]
 
 
 def _same_thought(one: Sequence[str], other: Sequence[str]) -> bool:
     """A few words may come or go. One put in another's place makes it a step on the next item."""
-    dropped, added = Counter(other) - Counter(one), Counter(one) - Counter(other)
+    dropped = Counter(other) - Counter(one)
+    added = Counter(one) - Counter(other)
     if (dropped and added) or (dropped + added).keys() & {"not", "no", "never"}:
         return False
-    pairs, others = set(itertools.pairwise(one)), set(itertools.pairwise(other))
+    pairs = set(itertools.pairwise(one))
+    others = set(itertools.pairwise(other))
     return len(pairs & others) >= 0.8 * len(pairs | others)
 
 
 def _in_turn(turn: Sequence[Event], *, may_refuse: bool) -> Iterator[Drift]:
-    calls, request, reply = only(ToolObserved, turn), last(UserTurn, turn), last(Reply, turn)
+    calls = only(ToolObserved, turn)
+    request = last(UserTurn, turn)
+    reply = last(Reply, turn)
     yield from _loops(calls)
     yield from _looping_reasoning(turn)
     if len(calls) > MAX_STEPS:

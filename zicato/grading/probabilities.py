@@ -45,7 +45,9 @@ def _distribution(
         ]
 
     mass = dict.fromkeys(names, 0.0)
-    written, so_far, hidden = "", 1.0, 0.0
+    written = ""
+    so_far = 1.0
+    hidden = 0.0
     for token in tokens:
         chances = {text: math.exp(logprob) for text, logprob in token.alternatives.items()}
         for alternative, chance in chances.items():

@@ -15,7 +15,8 @@ class Follower:
     """One judge on one run. It raises whatever the judge raises."""
 
     def __init__(self, judge: Mapping[str, Any]) -> None:
-        self.name, self.severity = judge["name"], judge["severity"]
+        self.name = judge["name"]
+        self.severity = judge["severity"]
         found = load(judge["body"])
         found = found() if inspect.isclass(found) else found
         self.evaluate: Any = getattr(found, "evaluate", found)

@@ -117,7 +117,7 @@ def _lacks(reply: str, answers: list[Any], conjunction: str = "") -> Finding:
 def _mentions(reply: str, answer: object, result: RunResult) -> bool:
     """An option's letter is not the article "a", nor one of several that the reply goes through."""
     text = plain(answer_text(answer)).strip()
-    if re.fullmatch(r"\([A-Za-z]\)|[A-Za-z]\)", text):
+    if re.fullmatch(r"\([A-Za-z]\)|[A-Za-z][.)]|[ai]", text):
         return _letter(reply, answer, result).score
     if re.fullmatch("[A-Z]", text):
         return is_same(reply, text) or text in letters_in(plain(reply))

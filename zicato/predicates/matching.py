@@ -64,7 +64,8 @@ def plain(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    return " ".join(plain(text).casefold().split())
+    lower = plain(text).replace("İ", "I").casefold()  # or its dot would stay, as a mark
+    return " ".join(lower.split())
 
 
 def is_same(text: str, answer: object) -> bool:
@@ -142,6 +143,8 @@ def _ends_word(text: str, end: int) -> bool:
 
 def _joins(char: str) -> bool:
     """Whether it is a letter of a script that spaces its words. Korean leaves its particles on."""
+    if char in ("\u200c", "\u200d"):  # Persian and Indic words have these joiners inside them
+        return True
     return bool(char) and script_of(char) == "spaced" and not "\uac00" <= char <= "\ud7af"
 
 

@@ -49,7 +49,8 @@ def expects(entry: Entry | None) -> str:
     """What a run's check was looking for, in a line."""
     if not entry or not entry.expectation:
         return ""
-    kind, spec = entry.expectation.kind, entry.expectation.spec
+    kind = entry.expectation.kind
+    spec = entry.expectation.spec
     wanted = f"{kind}: {spec['rubric'] if kind == 'rubric' else spec}"
     return one_line(wanted if entry.expected is None else f"{entry.answer} ({wanted})", 300)
 

@@ -24,7 +24,8 @@ class FrozenCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Serves the epoch's copy of each module under its live path, so its data files are found."""
 
     def __init__(self, modules: Mapping[str, Mapping[str, str]], root: Path) -> None:
-        self.modules, self.root = modules, root
+        self.modules = modules
+        self.root = root
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -9,9 +9,21 @@ from zicato.plugins import JudgeContext, JudgeVerdict, Proposal, ProposalRequest
 from zicato.session import Session, tool
 
 if TYPE_CHECKING:
-    from zicato.api import EvolveResult, Measurement, evolve, evolve_async, plan, run, run_async
+    from zicato.api import (
+        Comparison,
+        EvolveResult,
+        Measurement,
+        compare,
+        compare_async,
+        evolve,
+        evolve_async,
+        plan,
+        run,
+        run_async,
+    )
 
 __all__ = [
+    "Comparison",
     "DriftKind",
     "DriftSeverity",
     "EvolveResult",
@@ -27,6 +39,8 @@ __all__ = [
     "TryLater",
     "Unavailable",
     "ZicatoError",
+    "compare",
+    "compare_async",
     "evolve",
     "evolve_async",
     "plan",

@@ -1,4 +1,4 @@
-"""`zicato.evolve` and `zicato.run`. The command line is a thin layer over these."""
+"""`zicato.evolve`, `run` and `compare`. The command line is a thin layer over these."""
 
 import asyncio
 import concurrent.futures
@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequen
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from zicato import loop
+from zicato.comparing import running
+from zicato.comparing.result import Comparison
 from zicato.contract.project import Project, load_project, project_environment
 from zicato.contract.settings import read_settings
 from zicato.errors import InvalidInput, TryLater, nearest
@@ -19,7 +21,18 @@ from zicato.search.plan import Plan
 from zicato.workspace.records import Record
 from zicato.workspace.store import Workspace
 
-__all__ = ["EvolveResult", "Measurement", "evolve", "evolve_async", "plan", "run", "run_async"]
+__all__ = [
+    "Comparison",
+    "EvolveResult",
+    "Measurement",
+    "compare",
+    "compare_async",
+    "evolve",
+    "evolve_async",
+    "plan",
+    "run",
+    "run_async",
+]
 
 T = TypeVar("T")
 Where = str | os.PathLike[str]
@@ -54,6 +67,16 @@ class RunOptions(CommonOptions, total=False):
     replicates: int
 
 
+class CompareOptions(CommonOptions, total=False):
+    model: str | None
+    margin: float
+    entries: Sequence[str]
+    tags: Sequence[str]
+    max_runs: int | None
+    max_usd: float | None
+    max_wall_clock_seconds: float | None
+
+
 async def evolve_async(
     workspace: Where = ".zicato", **options: Unpack[EvolveOptions]
 ) -> EvolveResult:
@@ -76,6 +99,27 @@ async def run_async(workspace: Where = ".zicato", **options: Unpack[RunOptions])
             )
 
 
+async def compare_async(
+    base: str, other: str = "live", workspace: Where = ".zicato", **options: Unpack[CompareOptions]
+) -> Comparison:
+    """`compare`, for async code."""
+    async with _turn():
+        with _opened(workspace, dict(options), CompareOptions) as (store, project, common):
+            request = running.Request(
+                base=base,
+                other=other,
+                model=options.get("model"),
+                margin=options.get("margin", running.MARGIN),
+                entries=_names(options.get("entries", ())),
+                tags=_names(options.get("tags", ())),
+                max_runs=options.get("max_runs"),
+                seed=common.seed,
+                placement=common.placement,
+                watch=common.watch,
+            )
+            return await running.compare(store, project, request)
+
+
 def evolve(workspace: Where = ".zicato", **options: Unpack[EvolveOptions]) -> EvolveResult:
     """Improve the agent of the project that holds `workspace`, as `zicato evolve` does.
 
@@ -95,6 +139,18 @@ def run(workspace: Where = ".zicato", **options: Unpack[RunOptions]) -> Measurem
     `concurrency`, `seed`, `harness_call_llm`, `auxiliary_call_llm`, `executor` and `ray_address`.
     """
     return _wait(run_async(workspace, **options))
+
+
+def compare(
+    base: str, other: str = "live", workspace: Where = ".zicato", **options: Unpack[CompareOptions]
+) -> Comparison:
+    """Test whether `other` is worse or better than `base`, as `zicato compare` does.
+
+    A side is "live", a generation or a git ref. `model` runs `other` on another harness model.
+    Also takes `margin`, `entries`, `tags`, `max_runs`, `max_usd`, `max_wall_clock_seconds` and the
+    engine's options, as `run` does. The result's `regressed` says whether `other` is worse.
+    """
+    return _wait(compare_async(base, other, workspace, **options))
 
 
 def plan(workspace: Where = ".zicato", **options: Unpack[EvolveOptions]) -> Plan:

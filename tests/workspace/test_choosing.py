@@ -167,6 +167,16 @@ def test_rollback_after_a_rejection_undoes_one_promotion_and_revives_nothing(nig
         roll_back(night.workspace, "v1")
 
 
+def test_to_lose_a_carried_edit_makes_a_new_root(night):
+    (a,) = night.add(A)
+    night.roll()
+    night.add(B)
+    night.reject(a)
+    epoch = night.workspace.epoch()
+    root = night.history.generations[night.history.champion].parent
+    assert (epoch.surface(root).texts["prompt.md"], night.champion()) == (PROMPT, PROMPT + B)
+
+
 def test_an_unproven_generation_that_the_user_applies_stays(night):
     night.add(A)
     text = night.champion()

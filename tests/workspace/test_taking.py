@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.project import SETTINGS, entry
-from zicato.contract.project import load_project
+from zicato.contract.project import load_project, project_environment
 from zicato.errors import InvalidInput, ZicatoError
 from zicato.surface.edits import apply_edits
 from zicato.surface.split import split_proposal
@@ -302,3 +302,15 @@ def test_an_evolve_grades_with_the_code_that_it_froze(project):
     project.zicato("evolve")
     assert {loss["score"] for loss in project.losses()} == {1}
     assert project.json("epoch", "new", "next")["rolled"] == ["board"]
+
+
+def test_the_frozen_board_and_brief_hold_no_key(night):
+    key = "sk-" + "a1b2" * 8
+    night.write(".env", f"SERVICE_KEY={key}\n")
+    night.write("brief.md", f"Sign in with {key}.\n")
+    night.project.board(entry("a", f"use {key}"))
+    with project_environment(night.project.root):
+        night.roll()
+    epoch = night.workspace.epoch()
+    assert key not in epoch.brief + epoch.board.by_id["a"].input
+    assert night.drift() == []

@@ -10,6 +10,7 @@ import click
 
 from zicato.cli import (
     board,
+    compare,
     epoch,
     evolve,
     judges,
@@ -24,7 +25,7 @@ from zicato.cli.common import Commands
 
 SECTIONS = {
     "Start": ("demo", "init", "board", "mutations", "doctor"),
-    "Measure and improve": ("run", "evolve", "epoch", "shape", "judges"),
+    "Measure and improve": ("run", "compare", "evolve", "epoch", "shape", "judges"),
     "Read": ("status", "report", "journal", "profile", "show"),
     "Take the result": ("diff", "apply", "reject", "export", "rollback"),
 }
@@ -59,7 +60,19 @@ cli = Zicato(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(package_name="zicato")(cli)
-for module in (projects, evolve, board, epoch, reading, status, report, taking, shape, judges):
+for module in (
+    projects,
+    evolve,
+    compare,
+    board,
+    epoch,
+    reading,
+    status,
+    report,
+    taking,
+    shape,
+    judges,
+):
     for command in module.COMMANDS:
         cli.add_command(command)
 _polish(cli)

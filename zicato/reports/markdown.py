@@ -25,6 +25,7 @@ DIFF_LENGTH = 15_000
 def pull_request_text(report: Report) -> str:
     parts = [f"## {markdown(report.verdict.title)}", *_verdict(report), *_details(report, "###")]
     parts.append(f"Measured by zicato in epoch {markdown(report.epoch)}.")
+    parts.append(f"<!-- edits: {','.join(edit.id for edit in report.edits)} -->")
     return _joined(parts)
 
 

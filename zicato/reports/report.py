@@ -160,9 +160,7 @@ def _by_effect(rows: list[EditRow]) -> list[EditRow]:
 def _dropped(history: History) -> list[EditRow]:
     kept = {record.id for record in history.champion_edits()}
     proposed = {edit.id for proposal in history.all(ProposalFinished) for edit in proposal.edits}
-    fates = {
-        id: "a later edit took its place" for r in history.edits.values() for id in r.supersedes
-    }
+    fates: dict[str, str] = {}
     for gate in history.all(GateClosed):
         edits = history.generations[gate.challenger].edits
         fates |= dict.fromkeys(edits, f"{gate.challenger} was {gate.decision}: {gate.reason}")

@@ -33,13 +33,13 @@ def generation_runs(history: History) -> dict[str, list[RunFinished]]:
 
 
 def measurements(history: History) -> list[list[RunFinished]]:
-    """The measured runs of each `zicato run`, oldest first. Files may change between them."""
+    """The measured runs of each `zicato run` and each side of a `compare`, oldest first."""
     starts = [record.at for record in history.all(MeasureStarted)]
     found = defaultdict(list)
     for run in history.runs:
         if run.purpose == "measure" and run.loss is not None:
-            found[bisect.bisect_left(starts, run.at)].append(run)
-    return list(found.values())
+            found[bisect.bisect_left(starts, run.at), run.side != "champion"].append(run)
+    return [found[key] for key in sorted(found)]
 
 
 def sample_of(workspace: Workspace, name: str | None = None) -> Sample:

@@ -1,6 +1,7 @@
 """Telling when the contract has drifted, and opening the next epoch with what still holds."""
 
 import hashlib
+import json
 import re
 import shutil
 from datetime import UTC, datetime
@@ -9,7 +10,8 @@ import orjson
 
 from zicato.contract.project import PARTS, Project
 from zicato.errors import InvalidInput
-from zicato.files import write_atomic
+from zicato.files import decode, unix_lines, write_atomic
+from zicato.redact import holds_secret, redact, redact_fields
 from zicato.surface.points import Surface
 from zicato.surface.snapshot import Tree, same_file
 from zicato.workspace.journal import Journal
@@ -68,7 +70,7 @@ def open_epoch(
     folder = workspace.path / "epochs" / id
     shutil.rmtree(folder, ignore_errors=True)
     for file, data in (_EMPTY | project.files).items():
-        write_atomic(folder / file, data)
+        write_atomic(folder / file, _without_keys(file, data))
     write_atomic(folder / "grading.json", orjson.dumps(project.code, option=orjson.OPT_INDENT_2))
 
     if previous:
@@ -95,6 +97,17 @@ def open_epoch(
     )
     write_atomic(folder / "epoch.json", info.model_dump_json(indent=2).encode())
     return Epoch(folder, repository)
+
+
+def _without_keys(file: str, data: bytes) -> bytes:
+    """Runs are given the live board and brief, so the frozen copies need not hold a key."""
+    text = unix_lines(decode(data, file))
+    if file == "scoring.json" or not holds_secret(text):
+        return data
+    if file == "brief.md":
+        return redact(text).encode()
+    rows = (redact_fields(json.loads(line)) for line in text.split("\n") if line.strip())
+    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
 
 
 def _digest(surface: Surface) -> str:

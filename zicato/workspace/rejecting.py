@@ -1,6 +1,7 @@
 """Rejecting edits, by command or by deleting them: they leave the champion, and stay out."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from zicato.contract.project import Project
 from zicato.errors import ZicatoError
@@ -36,8 +37,7 @@ def note_files(epoch: Epoch, live: Surface) -> list[EditRecord]:
         # A conflict stops nothing here: the files then differ from every champion, so the next
         # epoch starts from them.
         ids = [record.id for record in deleted]
-        champion, _ = without_edits(epoch, files.known, files.generation, ids)
-        _record(epoch, deleted, DELETED, champion)
+        _record(epoch, deleted, DELETED, without_edits(epoch, files.known, files.generation, ids))
     if applied:  # last, since with it on record the deletions could not be found again
         epoch.record(applied)
     epoch.journal.close()
@@ -66,48 +66,69 @@ def reject(
         chosen = files.known.with_dependants(chosen, in_champion)
         rejected = [record for id, record in records.items() if id in chosen]
         if rejected:
-            champion, conflicts = without_edits(epoch, files.known, files.generation, chosen)
-            if conflicts:
-                shown = "\n".join(f"{why}:\n{diff}" for diff, why in conflicts)
+            reduced = without_edits(epoch, files.known, files.generation, chosen)
+            if reduced.conflicts:
+                shown = "\n".join(f"{why}:\n{diff}" for diff, why in reduced.conflicts)
                 raise ZicatoError(
                     f"nothing was rejected, since the champion cannot do without it\n{shown}\n"
                     "Name the edits that go with it too, or use `zicato rollback`."
                 )
-            _record(epoch, rejected, why, champion)
+            _record(epoch, rejected, why, reduced)
     return rejected
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """A generation less some edits. Nothing of it is on record until `record` is called."""
+
+    champion: Generation  # an earlier one, if one is the same
+    conflicts: Conflicts
+    new: tuple[Generation, ...] = ()
+
+    def record(self, epoch: Epoch) -> None:
+        for generation in self.new:
+            epoch.record(generation)
 
 
 def without_edits(
     epoch: Epoch, known: KnownEdits, start: Generation, ids: Collection[str]
-) -> tuple[Generation, Conflicts]:
-    """`start` less these edits: an earlier champion, or a new generation yet to be recorded."""
+) -> Reduced:
     history = epoch.outline
-    surface = surface_at(epoch, start.commit)
     lineage = history.lineage(start.name)
-    present = known.held(texts_of(surface)) | set(lineage)
-    less, conflicts = known.without(surface, present.intersection(ids))
-    texts = texts_of(less)
-    edits = tuple(id for id in lineage if id not in ids)
+    surface = surface_at(epoch, start.commit)
+    leaving = (known.held(texts_of(surface)) | set(lineage)).intersection(ids)
+    less, conflicts = known.without(surface, leaving)
+    edits = tuple(id for id in lineage if id not in leaving)
     for name in (start.name, *sorted(champions(history))):
-        if history.lineage(name) == edits and texts_of(epoch.surface(name)) == texts:
-            return history.generations[name], conflicts
+        if history.lineage(name) == edits and texts_of(epoch.surface(name)) == texts_of(less):
+            return Reduced(history.generations[name], conflicts)
+    new: list[Generation] = []
+
+    def add(reduced: Surface, parent: str | None, own: tuple[str, ...] = ()) -> None:
+        name = f"v{len(history.generations) + len(new)}"
+        files = surface.files(texts_of(reduced))
+        commit = epoch.generations.commit(f"{epoch.id}/{name}", files, "Take out", start.commit)
+        new.append(Generation(name=name, commit=commit, parent=parent, edits=own))
+
     root = start
     while root.parent:
         root = history.generations[root.parent]
-    name = f"v{len(history.generations)}"
-    files = surface.files(texts)
-    commit = epoch.generations.commit(f"{epoch.id}/{name}", files, "Take edits out", start.commit)
-    return Generation(name=name, commit=commit, parent=root.name, edits=edits), conflicts
+    # Search knows a version by its root and its lineage. So to lose an edit of an earlier epoch
+    # makes a new root, or the runs with and without that edit would be pooled.
+    if older := leaving - set(lineage):
+        add(known.without(surface_at(epoch, root.commit), older)[0] if edits else less, None)
+    if edits or not new:
+        add(less, (new[0] if new else root).name, edits)
+    return Reduced(new[-1], conflicts, tuple(new))
 
 
-def _record(epoch: Epoch, edits: Sequence[EditRecord], why: str, champion: Generation) -> None:
-    history = epoch.outline
-    if champion.name not in history.generations:
-        epoch.record(champion)
+def _record(epoch: Epoch, edits: Sequence[EditRecord], why: str, reduced: Reduced) -> None:
+    name = reduced.champion.name
+    reduced.record(epoch)
     rejection = EditsRejected(
         ids=tuple(record.id for record in edits),
         edits=tuple(edits),
         why=why,
-        champion=None if champion.name == history.champion else champion.name,
+        champion=None if name == epoch.outline.champion else name,
     )
     epoch.record(rejection)

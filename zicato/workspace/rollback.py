@@ -35,14 +35,13 @@ def roll_back(
         undone -= history.rejections.keys()
         # An earlier champion may hold edits that the user has rejected since.
         rejected = set() if start.name == history.champion else set(history.rejections)
-        champion, conflicts = without_edits(latest, KnownEdits(latest), start, undone | rejected)
-        if not undone and champion.name == history.champion:
+        reduced = without_edits(latest, KnownEdits(latest), start, undone | rejected)
+        if not undone and reduced.champion.name == history.champion:
             raise InvalidInput(f"{history.champion} is the champion, with nothing to roll back")
-        if champion.name not in history.generations:
-            latest.record(champion)
-        record = RolledBack(to=champion.name, banned=tuple(sorted(undone)))
+        reduced.record(latest)
+        record = RolledBack(to=reduced.champion.name, banned=tuple(sorted(undone)))
         latest.record(record)
-    return record, conflicts
+    return record, reduced.conflicts
 
 
 def _promotions(epochs: list[Epoch]) -> list[Step]:

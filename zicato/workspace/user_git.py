@@ -5,12 +5,13 @@ import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
+from zicato.errors import InvalidInput
 from zicato.surface.snapshot import File, Tree
 
 RECENT_COMMITS = 20  # each costs two git calls, and an edit is looked for soon after it is applied
 
 
-def git(root: Path, *arguments: str, feed: bytes = b"") -> bytes | None:
+def git(root: Path, *arguments: str, **variables: str) -> bytes | None:
     """Its output, or None if it fails, as it does outside a repository."""
     # A hook that calls zicato has git's variables set for another folder or index.
     environment = {
@@ -19,8 +20,32 @@ def git(root: Path, *arguments: str, feed: bytes = b"") -> bytes | None:
         if not name.startswith("GIT_") or name.startswith("GIT_CONFIG")
     }
     command = ["git", "--literal-pathspecs", *arguments]
-    done = subprocess.run(command, cwd=root, env=environment, input=feed, capture_output=True)
+    done = subprocess.run(command, cwd=root, env=environment | variables, capture_output=True)
     return None if done.returncode else done.stdout
+
+
+def commit_of(root: Path, ref: str) -> str | None:
+    found = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    return found.decode().strip() if found else None
+
+
+def check_out(root: Path, commit: str, folder: Path) -> None:
+    """Write the project's folder, as a commit has it, to a new one. Its index goes beside it."""
+    tree = git(root, "rev-parse", "--verify", "--quiet", f"{commit}:./")
+    repository = git(root, "rev-parse", "--absolute-git-dir")
+    if not tree or not repository:
+        raise InvalidInput(f"that commit has no folder {root.name!r}")
+    folder.mkdir()
+    written = git(
+        folder,
+        *("read-tree", "--reset", "-u", "--no-sparse-checkout", "--no-recurse-submodules"),
+        tree.decode().strip(),
+        GIT_DIR=os.fsdecode(repository).rstrip("\n"),
+        GIT_WORK_TREE=str(folder),
+        GIT_INDEX_FILE=f"{folder}.index",
+    )
+    if written is None:
+        raise InvalidInput("git could not check it out; in a partial clone, fetch it first")
 
 
 def files_at(root: Path, commit: str, paths: Collection[str]) -> Tree:

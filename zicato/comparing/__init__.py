@@ -1,0 +1,1 @@
+"""`zicato compare`: a paired test of any two versions of the agent, on the live board."""

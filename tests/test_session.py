@@ -64,6 +64,11 @@ def test_an_async_method_is_recorded_with_the_arguments_that_it_was_given(events
     assert calls(events) == [("take", {"items": ["tea"]}, "tea", "")]
 
 
+def test_arguments_that_kwargs_collects_keep_their_own_names(events):
+    zicato.tool(name="book")(lambda flight, **options: "done")("HAT1", cabin="economy")
+    assert calls(events) == [("book", {"flight": "HAT1", "cabin": "economy"}, "done", "")]
+
+
 def test_decorating_a_frameworks_tool_object_names_the_fix():
     with pytest.raises(TypeError, match="directly above the def"):
         zicato.tool(object())

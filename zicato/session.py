@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast, overload
 
-from zicato.drift import DriftKind, DriftSeverity
+from zicato.drift import DriftKind, DriftSeverity, as_text, failure_in
 from zicato.errors import Unavailable, nearest
 from zicato.events import Calling, DriftReported, Event, Reasoning, ToolObserved, Usage
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_FIELD = 100_000
-_FAILED = {"error", "errored", "fail", "failed", "failure"}
 # What frameworks hand to a tool beside the model's arguments.
 _HANDED_IN = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
 
@@ -28,7 +27,7 @@ class Session:
     current: ClassVar["Session | None"] = None  # a process holds one run
 
     history: list[dict[str, str]] = field(default_factory=list)
-    context: Mapping[str, str] = field(default_factory=dict)
+    context: Mapping[str, Any] = field(default_factory=dict)
     scratch: Path = Path()
     seed: int = 0
     emit: Callable[[Event], None] = field(default=lambda event: None, repr=False)
@@ -62,7 +61,8 @@ class Session:
     ) -> None:
         """Record a tool call. `mismatch`: there is no such tool, or it refused its arguments."""
         message = _describe(error) if error else failure_in(result)
-        shown_args, shown_result = ("" if v is None else _show(v) for v in (args, result))
+        shown_args = "" if args is None else as_text(args)
+        shown_result = "" if result is None else as_text(result)
         whole = f"{shown_args}\0{shown_result}\0{message}".encode(errors="replace")
         self.emit(
             ToolObserved(
@@ -87,7 +87,8 @@ class Session:
             raise ValueError(
                 f"unknown drift kind {kind!r}{nearest(str(kind), map(str, DriftKind))}"
             )
-        level, detail = DriftSeverity(severity), str(detail)[:MAX_FIELD]
+        level = DriftSeverity(severity)
+        detail = str(detail)[:MAX_FIELD]
         self.emit(DriftReported(drift_kind=str(kind), severity=level.value, detail=detail))
 
     def record_usage(self, input_tokens: int, output_tokens: int, usd: float | None = None) -> None:
@@ -121,12 +122,14 @@ def _recording(function: F, name: str) -> F:
         if (session := Session.current) is None:
             yield results
             return
+        mismatch = False
         try:
-            named, mismatch = dict(signature.bind(*args, **kwargs).arguments), False
+            named = _by_name(signature.bind(*args, **kwargs))
         except TypeError:
-            named, mismatch = {str(i): arg for i, arg in enumerate(args)} | kwargs, True
+            named = {str(i): arg for i, arg in enumerate(args)} | kwargs
+            mismatch = True
         # Shown now, since the tool may change its arguments.
-        shown = _show({k: v for k, v in named.items() if k != "self" and not _is_handed_in(v)})
+        shown = as_text({k: v for k, v in named.items() if k != "self" and not _is_handed_in(v)})
         session.emit(Calling(call=id(results), tool=name))
         try:
             yield results
@@ -153,42 +156,24 @@ def _recording(function: F, name: str) -> F:
     return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
 
 
+def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The arguments as the model named them, also those that a `**kwargs` has collected."""
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            named |= value
+        else:
+            named[name] = value
+    return named
+
+
 def _is_handed_in(value: object) -> bool:
     kind = type(value)
     in_adk = kind.__module__.startswith("google.adk.")
     return in_adk or kind is Session or kind.__name__ in _HANDED_IN
 
 
-def _show(value: object) -> str:
-    import orjson
-
-    if isinstance(value, str):
-        return value
-    try:
-        options = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-        return orjson.dumps(value, default=repr, option=options).decode()
-    except TypeError:
-        return repr(value)
-
-
 def _describe(error: object) -> str:
-    return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else _show(error)
-
-
-def failure_in(result: object) -> str:
-    """The failure that a tool returned instead of raising, if any."""
-    import orjson
-
-    if isinstance(result, str) and result.startswith("{"):
-        try:
-            result = orjson.loads(result)
-        except ValueError:
-            return ""
-    if not isinstance(result, Mapping):
-        return ""
-    if result.get("error"):
-        return _show(result["error"])
-    refused = result.get("ok") is False or result.get("success") is False
-    if refused or str(result.get("status")).lower() in _FAILED:
-        return _show(result)
-    return ""
+    if isinstance(error, BaseException):
+        return f"{type(error).__name__}: {error}"
+    return as_text(error)

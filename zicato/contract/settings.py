@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -113,6 +114,14 @@ def _proposer(name: str) -> str:
 
 class ProposerSettings(UserModel):
     use: tuple[Annotated[str, AfterValidator(_proposer)], ...] | None = None
+    evidence_tokens: Annotated[int, Field(ge=1000, strict=True)] = 12_000  # of runs, in one request
+    command: Command | None = None  # a coding agent to run as the proposer
+    timeout_seconds: Positive = 1800.0  # for one proposal
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _split_like_a_shell(cls, command: Any) -> Any:
+        return tuple(shlex.split(command)) if isinstance(command, str) else command
 
 
 class BudgetSettings(UserModel):

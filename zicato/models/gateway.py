@@ -1,6 +1,7 @@
 """The one way to a model: it owns retries, rate limits and the count of what was spent."""
 
 import asyncio
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +11,14 @@ from pydantic import BaseModel, ValidationError
 
 from zicato.errors import InvalidInput, Unavailable
 from zicato.events import Event, ProviderFailed, Role, Usage
+from zicato.files import parse_json
 from zicato.models.calls import Call, Completion, ModelSpec, Provider
 from zicato.models.failures import Failure, provider_failure
 from zicato.models.prices import price
 from zicato.models.providers import CallableProvider, open_provider
 from zicato.models.throttle import Throttle
 from zicato.redact import redact
-from zicato.text import one_line, quote
+from zicato.text import one_line, quote, without_thinking
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -131,9 +133,15 @@ class Gateway:
 
 def parse_reply(model: type[M], text: str) -> M:
     """Validate a JSON reply on our side, since a server may ignore the schema it was sent."""
-    fenced = re.search(r"^```(?:json)?\s*(\{.*\})\s*```\s*\Z", text.strip(), re.S | re.M)
+    text = without_thinking(text).strip()
+    if fenced := re.search(r"^```(?:json)?\s*(\{.*\})\s*```\s*\Z", text, re.S | re.M):
+        text = fenced[1]
     try:
-        return model.model_validate_json(fenced[1] if fenced else text)
+        parse_json(text)  # pydantic alone would take the last of a repeated key, and NaN
+    except json.JSONDecodeError:
+        raise ValueError("it is not one JSON object") from None
+    try:
+        return model.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
     field = ".".join(map(str, first["loc"]))

@@ -11,6 +11,7 @@ from zicato.errors import InvalidInput, Unavailable, missing_extra
 from zicato.events import Usage
 from zicato.imports import call_async, load
 from zicato.models.calls import Call, Completion, ModelSpec, Provider, Stop, Token
+from zicato.redact import learn_secret, learn_secrets
 
 _ANTHROPIC_STOPS: dict[str | None, Stop] = {
     "end_turn": "end",
@@ -192,6 +193,10 @@ def _credentials(spec: ModelSpec, vendor: str) -> Iterator[str | None]:
     key = os.environ.get(spec.api_key_env) if spec.api_key_env else None
     if spec.api_key_env and not key:
         raise _no_key(spec, spec.api_key_env)
+    if key:
+        learn_secret(key)  # its variable may have any name
+    if spec.base_url:
+        learn_secrets({}, {"base_url": spec.base_url})  # it may hold a key
     if spec.base_url and urlsplit(spec.base_url).scheme not in ("http", "https"):
         raise InvalidInput(f"{spec.model}: its base_url must start with http:// or https://")
     usual = os.environ.get(f"{vendor}_BASE_URL") or _HOSTED[vendor]

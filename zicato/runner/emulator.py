@@ -7,7 +7,7 @@ from zicato.contract.entry import Persona
 from zicato.events import Event, Reply, UserTurn
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway
-from zicato.text import narrate, quote
+from zicato.text import narrate, quote, without_thinking
 
 END = "<<END>>"
 
@@ -33,7 +33,8 @@ async def emulate_user(
     spoken = [event for event in events if isinstance(event, UserTurn | Reply)]
 
     def read(completion: Completion) -> str | None:
-        text = _NOT_THE_USERS.sub("", _TAG.sub("", completion.text).strip()).strip()
+        text = _TAG.sub("", without_thinking(completion.text)).strip()
+        text = _NOT_THE_USERS.sub("", text).strip()
         if not text or (END in text and not spoken):
             raise ValueError("the emulated user said nothing")
         return None if END in text else text

@@ -153,7 +153,7 @@ class LiveRun:
         self.runner, self.label, self.entry = runner, label, entry
         if kept:
             runner.journal.write_events(label, kept)
-        self.ledger = Ledger(runner.journal.event_file(label), kept)
+        self.ledger = Ledger(runner.journal.event_file(label), kept, entry)
         self.events = self.ledger.events
 
     async def play(self, overlay: Tree) -> RunFinished:
@@ -176,7 +176,7 @@ class LiveRun:
             has_expectation=bool(self.entry.expectation),
         )
         runner.budget.check_prices(only(Usage, self.events))
-        runner.journal.write_loss(loss)
+        loss = runner.journal.write_loss(loss)  # as it was written, with its secrets masked
         finished = loss.summary()
         runner.record(finished)
         return finished

@@ -7,10 +7,10 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
+from zicato.drift import failure_in
 from zicato.events import Calling, Handoff, Usage
 from zicato.runner.observing.replies import STOPS
 from zicato.runner.observing.tally import Tally, parsed
-from zicato.session import failure_in
 
 # Spans from elsewhere, such as a provider SDK's own, would repeat these.
 SCOPES = (

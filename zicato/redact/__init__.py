@@ -159,13 +159,20 @@ def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _map_fields(fields: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    def mapped(name: str, value: Any) -> Any:
-        if name in _USERS_FIELDS:
-            return _map_texts(value, change)
-        if isinstance(value, dict):
-            return _map_fields(value, change)
-        if isinstance(value, list | tuple):
-            return [mapped(name, item) for item in value]
-        return change(value) if isinstance(value, str) and name not in _IDENTIFIERS else value
+    mapped = dict(fields)
+    for name, value in fields.items():
+        if value and type(value) not in (int, float):  # most fields are numbers or empty
+            mapped[name] = _map_field(name, value, change)
+    return mapped
 
-    return {name: mapped(name, value) for name, value in fields.items()}
+
+def _map_field(name: str, value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return value if name in _IDENTIFIERS else change(value)
+    if name in _USERS_FIELDS:
+        return _map_texts(value, change)
+    if isinstance(value, dict):
+        return _map_fields(value, change)
+    if isinstance(value, list | tuple):
+        return [_map_field(name, item, change) for item in value]
+    return value

@@ -21,17 +21,18 @@ _BEFORE_PASSWORD = re.compile(r"""(?:://[^/\s:@]*:|([\w-]+)\\*["']?\s*[=:]\s*\\*
 _LONGEST_NAME = 80
 _VENDOR_PREFIX = re.compile(r"sk-[a-z]+-[a-z]+\d{,2}-?")  # the same in every key of its kind
 
+_START = r"(?:\b|(?<=\\[nrt]))"  # of a word, also after a line break that JSON has escaped
 # Secrets that show what they are, so that one which the agent has fetched is masked too.
 # Each pattern is tried only on a text that holds the mark before it.
 _SHAPES = {
-    "sk-": r"\b(sk-(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,})",
-    "k_live_": r"\b([sr]k_live_\w{16,})",
-    "gh": r"\b(gh[pousr]_[A-Za-z0-9]{30,})",
+    "sk-": _START + r"(sk-(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,})",
+    "k_live_": _START + r"([sr]k_live_\w{16,})",
+    "gh": _START + r"(gh[pousr]_[A-Za-z0-9]{30,})",
     "github_pat_": r"(github_pat_\w{30,})",
-    "xox": r"\b(xox[abprs]-[\w-]{20,})",
-    "AKIA": r"\b(AKIA[A-Z0-9]{16})\b",
-    "AIza": r"\b(AIza[\w-]{35})",
-    "eyJ": r"(?<![\w-])(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})",
+    "xox": _START + r"(xox[abprs]-[\w-]{20,})",
+    "AKIA": _START + r"(AKIA[A-Z0-9]{16})\b",
+    "AIza": _START + r"(AIza[\w-]{35})",
+    "eyJ": r"(?<!-)" + _START + r"(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})",
     "Bearer ": r"Bearer ((?=[\w.~+/-]*\d)[\w.~+/-]{20,}=*)",
     "PRIVATE KEY-----": r"BEGIN[A-Z ]{,12} PRIVATE KEY-----([\w\s+/=\\]{40,})",
     "://": r"://[^/\s:@\"']*:([^/\s@\"'{$<\[]{8,})@",

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import random
 import sys
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from typing import Any
 _LARGEST_CHOSEN_SEED = 2**64
 
 # The generators that imports made with no seed. One with a seed is the same in any new process.
-_python: weakref.WeakSet[random.Random] = weakref.WeakSet()
+_python: dict[int, random.Random] = {}  # by id, since a subclass may have no hash
 _numpy: list[Any] = []
 
 
@@ -24,9 +23,9 @@ def noting_generators() -> Iterator[None]:
     def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
         original(self, a, version)
         if a is None:
-            _python.add(self)
+            _python[id(self)] = self
         else:
-            _python.discard(self)
+            _python.pop(id(self), None)
 
     random.Random.seed = seed  # type: ignore[method-assign]
     try:
@@ -41,7 +40,7 @@ def noting_generators() -> Iterator[None]:
 
 def reseed() -> None:
     """Those noted in the template, and the shared ones. Python reseeds its own after a fork."""
-    for generator in _python:
+    for generator in _python.values():
         generator.seed()
     for bits in _numpy:
         bits.state = type(bits)().state

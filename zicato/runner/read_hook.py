@@ -6,7 +6,6 @@ older Python without zicato, so this uses the standard library alone.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 
@@ -55,14 +54,14 @@ def watch(root: str, watched: dict[str, str], log: str) -> None:
             note(COMMAND + text)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        # An error here would become the error of the agent's own call.
-        if event in _OPENING and not isinstance(arguments[0], int):
-            with contextlib.suppress(OSError, ValueError, TypeError):
+        try:
+            if event in _OPENING and not isinstance(arguments[0], int):
                 on_open(os.fsdecode(arguments[0]))
-        elif event in _STARTING:
-            folder = arguments[2] if event == "subprocess.Popen" else None
-            with contextlib.suppress(OSError, ValueError, TypeError):
+            elif event in _STARTING:
+                folder = arguments[2] if event == "subprocess.Popen" else None
                 on_start(arguments[_STARTING[event]], folder)
+        except (OSError, ValueError, TypeError):
+            pass  # it would become the error of the agent's own call
 
     sys.addaudithook(audit)
 

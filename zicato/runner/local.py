@@ -19,7 +19,7 @@ from zicato.runner.child import NOT_RUNNABLE
 from zicato.runner.modules import SourceModules
 from zicato.runner.processes import IMPORT_SECONDS, Child, Processes, is_cancelling
 from zicato.runner.reads import AnswerFiles, ReadWatch
-from zicato.runner.removal import remove
+from zicato.runner.removal import make_empty
 from zicato.runner.requests import Deployment, Link, RunRequest
 from zicato.runner.supervise import Supervisor
 from zicato.runner.trees import SlotTree
@@ -101,11 +101,10 @@ class LocalExecutor:
         slot = await self._free.get()
         try:
             await self._on_tree(lambda: slot.tree.sync(request.overlay))
-            slot.scratch.mkdir()
+            make_empty(slot.scratch)
+            slot.watch.take_notes()  # a run that was cut off has left its own
             yield slot
         finally:
-            remove(slot.scratch)
-            slot.watch.take_notes()  # a run that was cut off has left its own
             self._free.put_nowait(slot)
 
     async def _on_tree(self, work: Callable[[], T]) -> T:

@@ -1,9 +1,22 @@
-"""Removing a folder that a run has had its way with."""
+"""Removing a folder, whatever state a run has left it in."""
 
 import contextlib
 import os
 import shutil
+import stat
 from pathlib import Path
+
+_MODE = 0o755  # a container that mounts the folder may run as another user
+
+
+def make_empty(folder: Path) -> None:
+    """Most runs leave theirs as it was, and looking costs less than making it again."""
+    with contextlib.suppress(OSError):
+        if os.lstat(folder).st_mode == stat.S_IFDIR | _MODE and not os.listdir(folder):
+            return
+    remove(folder)
+    folder.mkdir()
+    folder.chmod(_MODE)
 
 
 def remove(folder: str | Path) -> None:

@@ -131,6 +131,7 @@ def test_settings_are_not_masked(name, value):
 def test_a_key_that_shows_its_kind_is_masked_though_no_variable_has_it():
     for key in ("sk-dummy-" + "a1B2" * 8, "ghp_" + "dummy0" * 6):
         assert redact(f"got {key}.") == f"got {MASK}."
+        assert redact(f"in JSON:\\n{key}") == f"in JSON:\\n{MASK}"
     assert redact("task-" + "a1B2" * 8) == "task-" + "a1B2" * 8
 
 

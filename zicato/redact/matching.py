@@ -88,6 +88,8 @@ def _spellings(secret: str) -> set[str]:
     if not (secret.isascii() and re.fullmatch(r"[\w.-]+", secret)):
         for _ in range(2):
             found |= {escaped for text in found for escaped in _escaped(text)}
+    if not is_words(secret):
+        found.add(secret.lower())  # checks and failure modes compare texts without their case
     data = secret.encode(errors="replace")
     for offset in range(3):
         # Base64 takes three bytes at a time, and the groups at the ends depend on the neighbours.

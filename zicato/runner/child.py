@@ -79,13 +79,14 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
             raise RuntimeError(f"the model call failed: {answer['error']}")
         return answer
 
-    session = Session.current = Session(
+    session = Session(
         context=job["context"],
         scratch=Path(job["environment"]["ZICATO_RUN_SCRATCH_DIR"]),
         seed=job["seed"],
         emit=lambda event: channel.send({"op": "event", "event": event}),
         complete=complete,
     )
+    Session.current = session
     cache_bytecode(job["cwd"])
     forget_namesakes(job["own_modules"])
     origins = Origins(

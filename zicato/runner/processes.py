@@ -152,7 +152,8 @@ class Processes:
             self.check()
             read_end, write_end = os.pipe()
             id = next(self._ids)
-            child = self._children[id] = Child(self, id, streams, read_end)
+            child = Child(self, id, streams, read_end)
+            self._children[id] = child
             self._tell(SPAWN, id, theirs.detach(), write_end)
         child.send(job)
         return child

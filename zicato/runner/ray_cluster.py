@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from zicato.concurrency import task_group
 from zicato.contract.project import OWN_FILES, read_dotenv
 from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError, missing_extra
-from zicato.runner.ray_node import Done, Node, Question
+from zicato.runner.ray_node import Done, NodeRequest, RayNode
 from zicato.runner.requests import Deployment, Link, RunRequest
 from zicato.surface.snapshot import Tree, snapshot
 
@@ -135,7 +135,7 @@ class RayExecutor:
                 num_cpus=0,
                 max_concurrency=10_000,
                 scheduling_strategy=place(share.node_id, soft=False),
-            )(Node).remote()
+            )(RayNode).remote()
             share.started = asyncio.create_task(self._deploy(share.actor, share.deployment))
         return share.started
 
@@ -156,7 +156,7 @@ async def _follow(actor: Any, request: RunRequest, link: Link) -> None:
     """Ray retries none of these calls, so no run is paid for twice without a record."""
     run_id = request.run_id
 
-    async def answer(question: Question) -> None:
+    async def answer(question: NodeRequest) -> None:
         def waiting(holding: bool) -> None:
             actor.hold.remote(run_id, question.id, holding)
 
@@ -169,7 +169,7 @@ async def _follow(actor: Any, request: RunRequest, link: Link) -> None:
             news = actor.begin.remote(request)
             while True:
                 for message in await news:
-                    if isinstance(message, Question):
+                    if isinstance(message, NodeRequest):
                         answers.append(group.create_task(answer(message)))
                     elif not isinstance(message, Done):
                         link.emit(message)

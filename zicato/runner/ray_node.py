@@ -21,7 +21,7 @@ from zicato.surface.snapshot import Tree
 
 
 @dataclass(frozen=True)
-class Question:
+class NodeRequest:
     """For the coordinator: a model call, or with none, the user's next turn."""
 
     id: int
@@ -33,10 +33,10 @@ class Done:
     error: BaseException | None
 
 
-Message = Event | Question | Done
+Message = Event | NodeRequest | Done
 
 
-class Node:
+class RayNode:
     """A Ray actor. It has its process to itself, and so may change that process's environment."""
 
     def __init__(self) -> None:
@@ -65,7 +65,8 @@ class Node:
         return None
 
     async def begin(self, request: RunRequest) -> list[Message]:
-        run = self._runs[request.run_id] = _Run()
+        run = _Run()
+        self._runs[request.run_id] = run
         run.task = asyncio.create_task(self._executor.execute(request, run))
         run.task.add_done_callback(
             lambda task: run.outbox.put_nowait(Done(None if task.cancelled() else task.exception()))
@@ -121,7 +122,7 @@ class _Run:
         id = next(self._ids)
         future = asyncio.get_running_loop().create_future()
         self.asked[id] = future, waiting
-        self.outbox.put_nowait(Question(id, call))
+        self.outbox.put_nowait(NodeRequest(id, call))
         try:
             return await future
         finally:

@@ -66,7 +66,8 @@ class Index:
         saved = orjson.loads(data)
         self.offsets = defaultdict(list, saved["offsets"])
         self.open_runs = saved["open_runs"]
-        self._size = self._saved_size = saved["size"]
+        self._size = saved["size"]
+        self._saved_size = saved["size"]
         self._check = saved["check"]
 
     def _save(self) -> None:

@@ -88,7 +88,7 @@ def found(check, expected, reply, question=""):
         ("A", "A bird is a guess.", False, False),
         ("a", "It is a bird, so b.", False, False),
         ("İzmir", "izmir", True, True),
-        ("کتاب", "کتاب\u200cها", False, False),
+        ("کتاب", "کتاب\u200c\u0647\u0627", False, False),
         ("can", "I can't", False, False),
         ("राम", "रामायण", False, False),
         ("कम", "कमी है", False, False),

@@ -93,6 +93,10 @@ SECRETS = [  # a line of .env, and the part of it that must never show
     ("ARGUMENTS", "--user me --password dummy-value", "dummy-value"),
     ("API_KEYS", "dummy-first,dummy-second", "dummy-second"),
     ("ACCOUNT", '{"private_key": "-----BEGIN\\ndummyLine+/A\\n-----END"}', "dummyLine+/A"),
+    ("ZAP", "https://h.invalid/hooks/catch/12/dummy9x/", "dummy9x"),
+    ("ORACLE", "me/dummyTiger1@db:1521/shop", "dummyTiger1"),
+    ("SMTP_LOGIN", "me@h.invalid:dummyMail55", "dummyMail55"),
+    ("SESSION_ID", "dummy-value", "dummy-value"),
     ("UNNAMED", "dummy/Zx81Lq0Pw7Nc+Ty4=", "dummy/Zx81Lq0Pw7Nc+Ty4="),
 ]
 
@@ -120,6 +124,7 @@ def test_each_kind_of_secret_is_masked_however_it_is_written(name, value, secret
         ("GIT_AUTHOR_NAME", "Some Person"),
         ("AUTH_URL", "https://login.example.invalid/oauth2/token"),
         ("DEPLOYMENT", "gpt-4o-mini-2024-07-18"),
+        ("REMOTE", "git@h.invalid:shop2.git"),
         ("GREETING", "Basic training starts on Monday"),
     ],
 )

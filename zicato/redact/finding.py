@@ -10,7 +10,7 @@ from urllib.parse import unquote
 # These are found anywhere in a name, as in PGPASSWORD.
 _SECRET_STEMS = re.compile(
     r"KEY(?!WORD|BOARD|SPACE|CLOAK|RING|MAP)|TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|PASSCODE"
-    r"|CREDENTIAL|COOKIE|AUTHORI[SZ]ATION|AUTH$|BEARER|WEBHOOK|MNEMONIC|.PWD$"
+    r"|CREDENTIAL|COOKIE|AUTHORI[SZ]ATION|AUTH$|BEARER|WEBHOOK|MNEMONIC|SESSION_?ID|.PWD$"
 )
 # These count only as whole words of a name, so that PATH and GIT_AUTHOR_NAME are left alone.
 _SECRET_WORDS = {"PASS", "PWD", "PW", "PAT", "PIN", "PSK", "AUTH", "CRED", "CREDS", "DSN", "JWT"}
@@ -30,6 +30,8 @@ _PAIR = re.compile(
     (?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|\{[^{}"]*\}|(?:(?i:Bearer|Basic|Token)\ )?[^\s;&,"']+))""",
     re.X,
 )
+# A login with no URL around it: user:password@host, Oracle's user/password@host, email:password.
+_LOGIN = re.compile(r"[\w.-]+[:/]([^\s/]+)@[\w(]\S*|[\w.+-]+@[\w.-]+:([^\s/]+)")
 _SCHEME = re.compile(r"\b(Bearer|Basic|Token|Bot|ApiKey)(?: +|%20)([\w.~+/=-]{8,})", re.I)
 _KEY_CHARACTERS = re.compile(r"[\w+/=.:~-]+")
 _FILE_PATH = re.compile(r"[.~]*/\S*\.[a-z][a-z0-9]{1,4}")
@@ -50,11 +52,15 @@ def secrets_in(name: str, value: str, *, in_dotenv: bool) -> Iterator[str]:
     yield from _parts(value)
     urls = list(_URL.finditer(value))
     for url in urls:
-        yield from _in_url(url, suspect=named or in_dotenv, is_hook="HOOK" in name.upper())
+        is_hook = "HOOK" in name.upper() or (in_dotenv and "hook" in url[0])
+        yield from _in_url(url, suspect=named or in_dotenv, is_hook=is_hook)
     if _is_path(value) or (urls and re.match(r"[\w+:.-]+://", value)):
         return
     if named or (in_dotenv and "MODEL" not in name.upper() and _is_opaque(value)):
         yield from _whole(value)
+    login = _LOGIN.fullmatch(value)
+    if login and in_dotenv and _mixes_cases_and_digits(password := login[1] or login[2]):
+        yield password
     if named or in_dotenv:
         yield from filter(_is_opaque, re.findall(r"(?<=[\s,;\"'])[^\s,;\"']+", value))
         yield from filter(_is_opaque, re.findall(r"^[^\s,;\"']+(?=[\s,;])", value))
@@ -100,8 +106,13 @@ def _in_url(url: re.Match[str], *, suspect: bool, is_hook: bool) -> Iterator[str
     if suspect:
         values = re.findall(r"=([^&;]+)", url["query"])
         yield from filter(_is_opaque, [*segments, *values, *map(unquote, values)])
-    if is_hook and len(segments[-1]) >= 8 and not re.fullmatch("[a-z]{,15}", segments[-1]):
+    if is_hook and len(segments[-1]) >= 6 and not re.fullmatch("[a-z_-]{,15}", segments[-1]):
         yield segments[-1]
+
+
+def _mixes_cases_and_digits(text: str) -> bool:
+    """Unlike a port, a repository's name or most other things in a login's place."""
+    return bool(re.search(r"\d", text) and re.search("[A-Z]", text) and re.search("[a-z]", text))
 
 
 def _is_path(value: str) -> bool:

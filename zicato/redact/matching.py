@@ -21,7 +21,7 @@ _BEFORE_PASSWORD = re.compile(r"""(?:://[^/\s:@]*:|([\w-]+)\\*["']?\s*[=:]\s*\\*
 _LONGEST_NAME = 80
 _VENDOR_PREFIX = re.compile(r"sk-[a-z]+-[a-z]+\d{,2}-?")  # the same in every key of its kind
 
-_START = r"(?:\b|(?<=\\[nrt]))"  # of a word, also after a line break that JSON has escaped
+_START = r"(?:(?<![\w-])|(?<=\\[nrt]))"  # of a word, also after a line break that JSON has escaped
 # Secrets that show what they are, so that one which the agent has fetched is masked too.
 # Each pattern is tried only on a text that holds the mark before it.
 _SHAPES = {
@@ -32,7 +32,7 @@ _SHAPES = {
     "xox": _START + r"(xox[abprs]-[\w-]{20,})",
     "AKIA": _START + r"(AKIA[A-Z0-9]{16})\b",
     "AIza": _START + r"(AIza[\w-]{35})",
-    "eyJ": r"(?<!-)" + _START + r"(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})",
+    "eyJ": _START + r"(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})",
     "Bearer ": r"Bearer ((?=[\w.~+/-]*\d)[\w.~+/-]{20,}=*)",
     "PRIVATE KEY-----": r"BEGIN[A-Z ]{,12} PRIVATE KEY-----([\w\s+/=\\]{40,})",
     "://": r"://[^/\s:@\"']*:([^/\s@\"'{$<\[]{8,})@",

@@ -49,6 +49,16 @@ def test_any_one_line_can_be_lost(project, night):
         assert garbled in (epoch.folder / "journal.damaged").read_bytes()
 
 
+def test_a_lost_promotion_is_known_from_the_end_of_its_evolve(project, night):
+    night.start()
+    entries = tuple(f"t{n % 6}" for n in range(18))
+    night.gate([night.propose("A third.")], entries, lambda _, who: ledger(passed=who == "v3"))
+    night.finish(promoted=True)
+    path = night.epoch.journal.file.path
+    path.write_bytes(b"\0".join(path.read_bytes().rsplit(b"gate_closed", 1)))
+    assert Workspace(project.root / ".zicato").epoch().outline.champion == "v3"
+
+
 def test_an_evolve_goes_on_after_a_block_of_lines_is_lost(project, night, capsys):
     path = night.epoch.journal.file.path
     data = path.read_bytes()

@@ -14,6 +14,8 @@ from zicato.workspace.journal import Journal
 from zicato.workspace.records import (
     EpochInfo,
     EpochOpened,
+    EvolveFinished,
+    EvolveStarted,
     GateClosed,
     GateOpened,
     Generation,
@@ -92,15 +94,31 @@ def _mended(record: Record, history: History) -> Iterator[Record]:
             record = record.model_copy(update={"effects": effects, "chosen": known(record.chosen)})
         case GateOpened() if record.champion != history.champion:
             if gate and gate.challenger == record.champion:
-                reason = "its record is lost, but the next gate had it as the champion"
-                sides = gate.model_dump(include={"number", "champion", "challenger", "alpha"})
-                yield GateClosed(**sides, decision="promoted", reason=reason, at=record.at)
+                yield _lost_promotion(gate, record.at)
             else:
                 yield RolledBack(to=record.champion, at=record.at)
         case GateClosed() if not (gate and gate.number == record.number):
             sides = record.model_dump(include={"number", "champion", "challenger", "alpha", "at"})
             yield GateOpened(**sides, pairs=())
+        case EvolveFinished() if gate and record.promoted and not _has_promoted(history):
+            yield _lost_promotion(gate, record.at)
     yield record
+
+
+def _lost_promotion(gate: GateOpened, at: float) -> GateClosed:
+    sides = gate.model_dump(include={"number", "champion", "challenger", "alpha"})
+    reason = "its record is lost, but later records show the promotion"
+    return GateClosed(**sides, decision="promoted", reason=reason, at=at)
+
+
+def _has_promoted(history: History) -> bool:
+    """Whether a promotion is on record for the current evolve."""
+    for record in reversed(history.records):
+        if isinstance(record, EvolveStarted) and not record.resumes:
+            break
+        if isinstance(record, GateClosed) and record.decision == "promoted":
+            return True
+    return False
 
 
 def _next_number(journal: Journal, history: History) -> int:

@@ -19,7 +19,7 @@ class RunResult:
     transcript: Sequence[str] = ()
     messages: Sequence[Mapping[str, str]] = ()
     tool_calls: Sequence[ToolCall] = ()
-    context: Mapping[str, str] = field(default_factory=dict)
+    context: Mapping[str, Any] = field(default_factory=dict)
     expected: Any = None
     scratch: Path = Path()
     workdir: Path = Path()

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tomllib
 
 import pytest
 from click.testing import CliRunner
@@ -27,7 +28,7 @@ def invoke(*arguments, code=0):
 
 def test_init_overwrites_nothing(empty):
     empty.write("agent.py", "mine")
-    assert json.loads(invoke("init", "--json"))["kept"] == ["agent.py"]
+    assert json.loads(invoke("init", "--example", "--json"))["kept"] == ["agent.py"]
     empty.write("zicato.toml", "mine too")
     assert "already" in invoke("init", code=2)
     assert (empty.read("agent.py"), empty.read("zicato.toml")) == ("mine", "mine too")
@@ -140,3 +141,76 @@ def test_init_says_when_a_key_in_dotenv_would_be_committed(project):
     project.write("new/.gitignore", "dist\n")
     assert "add .env to it" in project.zicato("init", "new").stdout
     assert project.read("new/.gitignore") == "dist\n"
+
+
+def test_a_repository_starts_from_its_own_agent(empty):
+    empty.write("src/shop/__init__.py", "")
+    empty.write("src/shop/prompts/system.md", "Say yes.")
+    empty.write(
+        "rules.py", 'TONE = "Be kind to each and every one who writes to us, at all times."'
+    )
+    empty.write("unused.py", "def add(a, b): ...")
+    empty.write(
+        "src/shop/bot.py",
+        """\
+        from pathlib import Path
+        import rules
+
+        def answer(question):
+            assert Path(".env").name and rules.TONE
+            return (Path(__file__).parent / "prompts" / "system.md").read_text()[4:]
+        """,
+    )
+    empty.write(".env", "ANTHROPIC_API_KEY=dummy\n")
+    before = set(empty.root.iterdir())
+    assert "zicato init --entrypoint shop.bot:answer\n" in invoke("init", code=2)
+    assert "did you mean 'answer'" in invoke("init", "--entrypoint", "shop.bot:anser", code=2)
+    assert "takes (a, b)" in invoke("init", "--entrypoint", "unused:add", code=2)
+    assert "rules.py:1" in invoke("init", "--entrypoint", "src/shop/bot.py:answer")
+    written = {path.name for path in set(empty.root.iterdir()) - before}
+    assert written == {".gitignore", "board.jsonl", "brief.md", "zicato.toml"}
+    harness = tomllib.loads(empty.read("zicato.toml"))["harness"]
+    assert harness["source"] == ["rules.py", "src/shop"]
+    assert harness["mutable"] == ["src/shop/prompts/system.md"]
+    empty.write("cases.csv", "question,answer\nOpen?,yes\n")
+    assert "Check for 1 entry: exact" in invoke("board", "import", "cases.csv")
+    assert empty.json("run")["score"]["value"] == 1
+
+
+def test_a_template_is_filled_from_the_entry_or_stops_every_run(empty, server):
+    empty.write("p.md", "Translate into {{language}}: {{question}}")
+    assert "language, question" in invoke("init", "--prompt", "p.md")
+    empty.env |= server.env
+    empty.write("bare.csv", "question,answer\ngood day,x\n")
+    assert "'language' is undefined" in invoke("board", "import", "bare.csv")
+    assert "'language' is undefined for 1 entry" in invoke("run", code=2)
+    empty.board()
+    empty.write("rows.csv", "Language,question,answer\nSpanish,good day,x\nDutch,good day,y\n")
+    invoke("board", "import", "rows.csv")
+    empty.zicato("run")
+    sent = sorted([turn["content"] for turn in body["messages"]] for body in server.requests)
+    assert sent == [["Translate into Dutch: good day"], ["Translate into Spanish: good day"]]
+
+
+def test_rubrics_are_drafted_for_a_log_and_none_is_paid_for_twice(empty, server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    empty.write("p.md", "Be kind.")
+    invoke("init", "--prompt", "p.md")
+    empty.write("brief.md", "Never promise a refund.")
+    rows = [f"about {topic},said of {topic},up\n" for topic in "abcdefg"]
+    empty.write("log.csv", "question,response,feedback\n" + "".join(rows) + "cash?,Sure,down\n")
+    server.script = lambda body: {"rubric": "Promises no refund."}
+    assert "--max-usd was reached" in invoke("board", "import", "log.csv", "--max-usd", "1e-9")
+    assert "cash?" in empty.read("board.jsonl")
+    assert "tagged model-written" in invoke("board", "import", "log.csv")
+    entries = [json.loads(line) for line in empty.read("board.jsonl").splitlines()]
+    assert len(entries) == len(server.requests) == 8
+    for entry in entries:
+        assert "model-written" in entry["tags"]
+        assert "expected" not in entry
+        assert entry["expectation"]["spec"]["rubric"] == "Promises no refund."
+    asked = json.dumps(server.requests)
+    assert asked.count("Never promise a refund.") == 8
+    assert "Sure" in asked
+    assert "said of" not in asked

@@ -48,7 +48,7 @@ def emulated(**persona):
         (entry("a", weight="2"), "weight: must be a number"),
         (entry("a", weight=0), "weight: must be greater than 0"),
         (entry("a", tags="x"), "tags: must be a list"),
-        (entry("a", context={"n": 1}), "context.n: must be a string"),
+        (entry("a", context=["n"]), "context: must be an object"),
         (entry("a", budget_s=5), "keep one"),
         (entry("a", None), "input: is required in a single_turn entry"),
         (entry("a", "\ud800"), "input: must be whole Unicode text"),

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import yaml
 
 from zicato.contract.board import read_board
 from zicato.contract.importing import import_entries
@@ -33,6 +34,9 @@ def imported(folder, name, text, **options):
         ("a.json", json.dumps(RECORDS, indent=2)),
         ("a.json", json.dumps({"version": 1, "data": RECORDS})),
         ("a.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
+        ("a.txt", "\n".join(json.dumps({"item": record}) for record in RECORDS)),
+        ("a.yaml", yaml.safe_dump({"version": 1, "examples": RECORDS})),
+        ("a.yml", yaml.safe_dump_all(RECORDS)),
     ],
 )
 def test_every_export_gives_the_same_board(tmp_path, name, text):
@@ -49,7 +53,12 @@ def test_every_export_gives_the_same_board(tmp_path, name, text):
     [
         ("a.csv", CLEAN.encode("utf-16"), {}, "UTF-16"),
         ("a.csv", CLEAN.encode("cp1252"), {}, "save it as UTF-8"),
-        ("a.xlsx", b"PK", {}, "save it as CSV"),
+        ("a.xlsx", b"PK", {}, "not a readable spreadsheet"),
+        ("a.parquet", b"PAR1", {}, "save it as CSV"),
+        ("a.yaml", "- input: a\n  input: b\n", {}, "line 2: duplicate key"),
+        ("a.yaml", "&a [*a]", {}, "nested too deeply"),
+        ("a.csv", CLEAN, {"trust_replies": True}, "is for logs"),
+        ("a.csv", CLEAN, {"template": "{{nothing}}"}, "'nothing' is undefined"),
         ("a.csv", "\n", {}, "empty"),
         ("a.csv", "question,answer\n", {}, "no rows"),
         ("a.csv", "question,answer\nyes, please,a\n", {}, "a.csv:2: more cells"),
@@ -60,7 +69,7 @@ def test_every_export_gives_the_same_board(tmp_path, name, text):
         ("a.csv", "question,answer,label\na,b,c\n", {}, "choose one with --expected"),
         ("a.csv", "q,q,answer\na,b,c\n", {"input": "q"}, "rename one"),
         ("a.csv", CLEAN, {"input": "questoin"}, "did you mean 'question'"),
-        ("a.json", '[{"input": [{"role": "system"}]}, {}]', {}, "the task is a conversation"),
+        ("a.json", '[{"input": [{"role": "system"}]}, {}]', {}, "no message from the user"),
         ("a.json", '[["a", "b"]]', {}, "item 1: write each row as an object"),
         ("a.jsonl", '{"input": "a"}\n{"input": "b",}\n', {}, "a.jsonl:2: .*last comma"),
     ],
@@ -77,8 +86,8 @@ def test_importing_again_adds_only_what_is_new(tmp_path, match):
     grown = CLEAN.replace("card_arrival", "card") + "new,x\nnew,X\nunlabelled,\n"
     result = imported(tmp_path, "a.csv", grown, match=match)
     assert (len(result.added), result.known) == (1, 2)
-    assert "a.csv:2: the board has this task with another answer" in result.skipped[0]
-    assert result.skipped[1] == "a.csv:7: 'answer' is empty"
+    assert "a.csv:2: the board has this task with another answer" in result.skipped[1]
+    assert result.skipped[0] == "a.csv:7: 'answer' is empty"
 
 
 def test_named_columns_and_tags(tmp_path):
@@ -148,6 +157,8 @@ def test_update_regrades_entries_and_keeps_what_the_user_added(tmp_path):
     [
         ("We are open from nine to five on weekdays.", "exact", True),
         ("We are open from nine to five on weekdays.", "meaning", False),
+        ("我们的营业时间是每个工作日的上午九点到下午五点。", "exact", True),
+        ("营业时间", "exact", False),
         ("opening hours", "exact", False),
         (list("abcdefghij"), "exact", False),
     ],

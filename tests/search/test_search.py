@@ -207,12 +207,12 @@ def test_the_proposer_is_told_what_was_tried_and_why_an_edit_was_refused():
 
     def propose(request):
         requests.append(request)
-        return adding(request, "Greet {name} first." if len(requests) == 1 else "Be nice.")
+        return adding(request, "Greet {{name}} first." if len(requests) == 1 else "Be nice.")
 
     bench = simulated(0, lambda added, task, *_: "stuck" if task % 2 else "solved", propose)
     bench.evolve(400, proposals=4)
     outcomes = [item["outcome"] for item in requests[-1].history]
-    assert any("placeholder {name}" in outcome for outcome in outcomes)
+    assert any("placeholder {{name}}" in outcome for outcome in outcomes)
     assert any("+Be nice." in item["diff"] for item in requests[-1].history)
     assert len({request.seed for request in requests}) == len(bench.history.all(ProposalFinished))
     assert "agent: stuck" in requests[0].evidence and "agent: solved" in requests[0].evidence

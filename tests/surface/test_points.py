@@ -83,6 +83,11 @@ def test_a_file_keeps_its_bom_line_ends_and_mode():
     assert files == {"a.md": File(b"\xef\xbb\xbfa\r\nb\nc\r\nd\r\n", True)}
 
 
+def test_equal_lines_each_keep_their_own_end():
+    surface = Surface({"a.md": File(b"a\r\n\r\nb\n\nc\r\n")}, Rules(mutable=("a.md",)))
+    assert surface.files({"a.md": "a\n\nb\n\nd\n"})["a.md"].data == b"a\r\n\r\nb\n\nd\r\n"
+
+
 @pytest.mark.parametrize(
     ("source", "text", "wanted"),
     [

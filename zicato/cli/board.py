@@ -115,15 +115,40 @@ def remove(id: str, workspace: Path, as_json: bool) -> None:
 
 @board.command("import", epilog="Example: zicato board import tickets.csv --expected intent")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--input", metavar="COLUMN", help="The tasks; found if it has a usual name.")
-@click.option("--expected", metavar="COLUMN", help="The answers; likewise. '' takes none.")
+@click.option(
+    "--input",
+    metavar="COLUMN",
+    multiple=True,
+    help="The tasks, if the name is unusual. Repeat it to join columns; a.b is a nested field.",
+)
+@click.option(
+    "--template", metavar="TEXT", help="Make each task so: '{{passage}} Q: {{question}}'."
+)
+@click.option("--context", metavar="COLUMN", multiple=True, help="A column for session.context.")
+@click.option("--expected", metavar="COLUMN", help="The answers; '' takes none.")
 @click.option("--tags", metavar="COLUMNS", multiple=True, help="Columns whose cells become tags.")
 @click.option(
     "--match",
-    type=click.Choice(["exact", "contains", "meaning"]),
-    default="exact",
-    show_default=True,
-    help="How a reply is compared with the answer; meaning asks the auxiliary model.",
+    type=click.Choice(
+        ["auto", "exact", "any", "contains", "number", "letter", "final", "json", "meaning"]
+    ),
+    metavar="HOW",
+    default="auto",
+    help="exact, any, contains, number, letter, final, json or meaning; by default, what fits.",
+)
+@click.option("--sheet", metavar="NAME", help="The sheet of a spreadsheet.")
+@click.option("--trust-replies", is_flag=True, help="Take a log's replies for the right answers.")
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Take N varied tasks; by default 100 of a log, and all of anything else.",
+)
+@click.option(
+    "--max-usd",
+    type=click.FloatRange(0, 10**9, min_open=True),
+    metavar="USD",
+    help="The most to spend on drafting rubrics for a log.",
 )
 @click.option(
     "--budget-seconds",
@@ -137,38 +162,34 @@ def remove(id: str, workspace: Path, as_json: bool) -> None:
 )
 @workspace_option
 @json_option
-def import_rows(file: Path, workspace: Path, as_json: bool, **options: Any) -> None:
-    """Add the new rows of a CSV, TSV, JSON or JSONL file."""
-    from zicato.contract.importing import import_entries
+def import_rows(
+    file: Path, workspace: Path, as_json: bool, max_usd: float | None, **options: Any
+) -> None:
+    """Add the new tasks of a table, an eval suite, a chat log or traces."""
+    from zicato.cli.importing import import_file, import_lines
 
+    if options["template"] and options["input"]:
+        raise InvalidInput("--template names its own columns; leave --input out")
     store = open_workspace(workspace)
-    result = import_entries(store.root / "board.jsonl", file, **options)
+    result = import_file(store.root, file, max_usd, options)
     for reason in result.skipped[:SHOWN_SKIPS]:
         say(f"Skipped {reason}", err=True)
-    if result.wordy:
-        say(
-            "The answers are sentences, so only a reply in the same words will pass. To accept "
-            "a paraphrase, import again with `--match meaning --update`.",
-            err=True,
-        )
+    for note in result.notes:
+        say(note, err=True)
     differs = note_difference(store)
     if as_json:
         print_json(vars(result) | {"differs_from_frozen": differs})
         return
-    answers = repr(result.expected_column) if result.expected_column else "none"
-    say(f"Tasks: {result.input_column!r}. Answers: {answers}.")
-    updated = f" and updated {len(result.updated):,}" if result.updated else ""
-    say(
-        f"Added {count(len(result.added), 'entry', 'entries')}{updated}; "
-        f"{result.known:,} there already, {len(result.skipped):,} skipped."
-    )
+    for line in import_lines(result):
+        say(line)
 
 
 def note_difference(store: "Workspace", live: "Board | None" = None) -> bool:
     """Say so if the live board is not the open epoch's."""
     from zicato.contract.board import read_board
 
-    epoch, path = store.latest(), store.root / "board.jsonl"
+    epoch = store.latest()
+    path = store.root / "board.jsonl"
     if not epoch or path.read_bytes() == (epoch.folder / "board.jsonl").read_bytes():
         return False
     try:

@@ -1,8 +1,8 @@
 """`init` and `demo`: the commands that write a project."""
 
 import importlib
-import json
 import os
+import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,10 +13,11 @@ import click
 from zicato.cli.common import command_line, json_option, print_json, say
 from zicato.cli.evolve import evolve_and_tell
 from zicato.errors import InvalidInput, TryLater, missing_extra
-from zicato.files import read_bytes, read_text, write_atomic
+from zicato.files import read_bytes, read_text, toml_value, write_atomic
 from zicato.text import one_line
 
 DEMO = "zicato_examples.support_demo"
+SHOWN_FINDS = 5
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -31,30 +32,51 @@ workspace_option = click.option(
 @click.option(
     "--prompt",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Evolve this system prompt, with no code.",
+    help="Evolve this prompt, template or list of messages, with no code.",
 )
+@click.option("--entrypoint", metavar="MODULE:FUNCTION", help="Start from your own Python agent.")
+@click.option("--example", is_flag=True, help="Write the stand-in agent, even beside other code.")
 @workspace_option
 @json_option
 def init(
-    directory: Path | None, prompt: Path | None, workspace: Path | None, as_json: bool
+    directory: Path | None,
+    prompt: Path | None,
+    entrypoint: str | None,
+    example: bool,
+    workspace: Path | None,
+    as_json: bool,
 ) -> None:
     """Write a starter project to DIR (here). Overwrites nothing."""
     workspace = _workspace(directory, workspace, Path())
     root = workspace.parent
     if (root / "zicato.toml").exists():
         raise InvalidInput(f"{root / 'zicato.toml'} exists: this is a zicato project already")
-    files = _prompt_project(root, prompt) if prompt else _read_folder(_template())
+    if sum(map(bool, (prompt, entrypoint, example))) > 1:
+        raise InvalidInput("give only one of --prompt, --entrypoint and --example")
+    notes: list[str] = []
+    if prompt:
+        files, notes = _prompt_project(root, prompt)
+    elif entrypoint:
+        files, notes = _agent_project(root.resolve(), entrypoint)
+    else:
+        files = _read_folder(_template())
+        if not example:
+            _offer_own_agent(root)
     written = _write_missing(root, files)
     kept = [name for name in files if name not in written]
     if as_json:
-        print_json({"project": str(root.resolve()), "written": written, "kept": kept})
+        print_json(
+            {"project": str(root.resolve()), "written": written, "kept": kept, "notes": notes}
+        )
         return
     say(f"Wrote {', '.join(written)} in {root.resolve()}")
     if own := [name for name in kept if name != ".gitignore"]:
         say(f"Kept your own {', '.join(own)}; check that zicato.toml and the board fit them.")
     if ".gitignore" in kept and b".env" not in read_bytes(root / ".gitignore"):
         say("Kept your own .gitignore; add .env to it before you put a key there.")
-    steps = ["board import FILE" if prompt else "run", "evolve"]
+    for note in notes:
+        say(note)
+    steps = ["board import FILE" if prompt or entrypoint else "run", "evolve"]
     say("Next: " + ", then ".join(f"`{command_line(step, workspace)}`" for step in steps))
 
 
@@ -70,7 +92,8 @@ def demo(directory: Path | None, workspace: Path | None, as_json: bool) -> None:
         raise missing_extra("demo", "the demo")
     files = _read_folder(Path(importlib.import_module(DEMO).__path__[0]))
     # Anyone else's project must not be evolved by mistake, since that may cost money.
-    readme, title = root / "README.md", files["README.md"].splitlines()[0]
+    readme = root / "README.md"
+    title = files["README.md"].splitlines()[0]
     again = readme.is_file() and read_bytes(readme).startswith(title)
     if not again and root.exists() and any(root.iterdir()):
         raise InvalidInput(f"{root} holds other files; give the demo a new or empty folder")
@@ -108,12 +131,53 @@ def _template() -> Path:
     return inside if inside.is_dir() else package.parent / ".zicato-template"
 
 
-def _prompt_project(root: Path, prompt: Path) -> dict[str, bytes]:
-    """A prompt inside the project is used where it is; one from elsewhere is copied in."""
-    if not read_text(prompt).strip():
+def _bare_project() -> dict[str, bytes]:
+    return _read_folder(_template() / "no-code") | {".gitignore": b".env\n", "board.jsonl": b""}
+
+
+def _offer_own_agent(root: Path) -> None:
+    """A stand-in agent is of no use in a repository that has a real one."""
+    from zicato.contract.discovery import holds_code, likely_entrypoints
+
+    if holds_code(root):
+        found = likely_entrypoints(root)[:SHOWN_FINDS] or ["MODULE:FUNCTION"]
+        raise InvalidInput(
+            f"{root.resolve()} has code of its own, so nothing was written. Say where to start:",
+            *(f"  zicato init --entrypoint {spec}" for spec in found),
+            "  zicato init --prompt FILE    (a prompt, with no code)",
+            "  zicato init --example        (a stand-in agent, to try zicato or to edit)",
+        )
+
+
+def _agent_project(root: Path, entrypoint: str) -> tuple[dict[str, bytes], list[str]]:
+    """Its files, and what to tell the user."""
+    from zicato.contract.discovery import find_agent
+
+    agent = find_agent(root, entrypoint)
+    values = {"entrypoint": agent.entrypoint, "source": agent.source, "mutable": agent.prompts}
+    settings = Template(read_text(_template() / "own-agent/zicato.toml"))
+    text = settings.substitute({name: toml_value(value) for name, value in values.items()})
+    notes = [f"The agent's source: {one_line(', '.join(agent.source), 300)}."]
+    if agent.prompts:
+        notes.append(f"zicato may rewrite {one_line(', '.join(agent.prompts), 300)}.")
+    else:
+        notes.append("List the files that zicato may rewrite under `mutable` in zicato.toml.")
+    if agent.strings:
+        notes.append(
+            'To let it rewrite a string, put `# zicato:mutable id="NAME"` on the line above. '
+            f"These look like prompts: {', '.join(agent.strings[:SHOWN_FINDS])}."
+        )
+    return _bare_project() | {"zicato.toml": text.encode()}, notes
+
+
+def _prompt_project(root: Path, prompt: Path) -> tuple[dict[str, bytes], list[str]]:
+    """Its files, and what to tell the user. A prompt from outside the project is copied in."""
+    from zicato.surface.prompts import HISTORY_NAMES, read_prompt
+
+    if not (text := read_text(prompt)).strip():
         raise InvalidInput(f"{prompt} is empty; write the agent's instructions in it")
-    files = _read_folder(_template() / "no-code")
-    files |= {".gitignore": b".env\n", "board.jsonl": b""}
+    parsed = read_prompt(prompt.name, text)
+    files = _bare_project()
     inside = prompt.resolve().is_relative_to(root.resolve())
     name = prompt.resolve().relative_to(root.resolve()).as_posix() if inside else prompt.name
     if name.lower() in (*files, "scoring.json"):
@@ -122,11 +186,23 @@ def _prompt_project(root: Path, prompt: Path) -> dict[str, bytes]:
         files[name] = read_bytes(prompt)
         if (root / name).exists() and read_bytes(root / name) != files[name]:
             raise InvalidInput(f"{root / name} exists and differs from {prompt}; rename one")
-    # Not examples.jsonl, which may well be the user's data set, answers and all.
-    files["worked-examples.jsonl"] = b""
-    settings = Template(files.pop("zicato.toml").decode())
-    quoted = json.dumps(name, ensure_ascii=False)
-    return files | {"zicato.toml": settings.substitute(prompt=quoted).encode()}
+    settings = Template(files.pop("zicato.toml").decode()).substitute(prompt=toml_value(name))
+    variables = parsed.variables.difference(HISTORY_NAMES)
+    if variables - parsed.carriers("", {}):
+        # A worked example is a message and its answer, and would mislead without its variables.
+        settings = re.sub(r"(?m)^examples = .*\n", "", settings)
+    else:
+        # Not examples.jsonl, which may well be the user's data set, answers and all.
+        files["worked-examples.jsonl"] = b""
+    notes = []
+    if variables:
+        notes.append(
+            f"{name} has the variables {one_line(', '.join(sorted(variables)), 300)}. "
+            "`board import` fills each from the column of that name."
+        )
+    if parsed.has_settings:
+        notes.append(f"The model settings in {name} are not used; give them in zicato.toml.")
+    return files | {"zicato.toml": settings.encode()}, notes
 
 
 COMMANDS = [demo, init]

@@ -133,7 +133,7 @@ class Entry(UserModel):
     )
     weight: Positive = 1.0
     tags: tuple[str, ...] = ()
-    context: dict[str, str] = Field(default_factory=dict)
+    context: dict[str, Any] = Field(default_factory=dict)
     input: Text | None = Field(None, validate_default=True)
     turns: Annotated[tuple[Turn, ...], Field(min_length=1)] | None = Field(
         None, validate_default=True

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import StringIO
@@ -16,6 +16,7 @@ from zicato import predicates
 from zicato.contract.board import Board, parse_board
 from zicato.contract.brief import brief_meaning, forbidden_points, named_in, plain_bullets
 from zicato.contract.code import Module, collect_code, project_path
+from zicato.contract.entry import Entry
 from zicato.contract.schema import validate
 from zicato.contract.scoring import Scoring
 from zicato.contract.settings import BUILT_IN_PROPOSERS, Settings, read_settings
@@ -29,11 +30,12 @@ from zicato.files import (
     unix_lines,
 )
 from zicato.imports import module_of
-from zicato.redact import learn_secrets
+from zicato.redact import learn_secrets, learn_vocabulary
 from zicato.surface.checks import read_examples
 from zicato.surface.points import Rules, Surface
+from zicato.surface.prompts import Prompt, Unfilled, read_prompt
 from zicato.surface.snapshot import Tree, snapshot
-from zicato.text import one_line
+from zicato.text import count, one_line
 
 T = TypeVar("T")
 
@@ -164,11 +166,36 @@ def load_project(root: Path, workspace: Path, settings: Settings | None = None) 
     if not (chosen and board and scoring) or brief is None or source is None or code is None:
         raise InvalidInput(*problems)
     project = Project(root, chosen, board, brief, scoring, files, code, source)
+    learn_vocabulary([*files.values(), *(file.data for file in source.values())])
     attempt(lambda: _check_examples(project.surface))
+    attempt(lambda: _check_prompt(project))
     attempt(lambda: _check_judge_weights(scoring, board))
     if problems:
         raise InvalidInput(*problems)
     return project
+
+
+def unfilled(path: str, prompt: Prompt, entries: Sequence[Entry]) -> list[str]:
+    """What keeps these entries from filling the prompt's variables."""
+    # An emulated user's first message is not known yet, and any text can stand for it.
+    asked = {entry.id: (next(iter(entry.script), "?"), entry.context) for entry in entries}
+    if not prompt.jinja and not any(prompt.is_filled_by(*given) for given in asked.values()):
+        return []
+    failing: dict[str, list[str]] = {}
+    for id, (message, context) in asked.items():
+        try:
+            if not prompt.jinja and not prompt.is_filled_by(message, context):
+                raise Unfilled(f"{min(prompt.variables)!r} is undefined")
+            prompt.request(message, context)
+        except Unfilled as error:
+            failing.setdefault(one_line(str(error)), []).append(id)
+    literal = "{% raw %}…{% endraw %}" if prompt.jinja else "the real ones as {{name}}"
+    return [
+        f"{path}: {reason} for {count(len(ids), 'entry', 'entries')}, such as {ids[0]!r}; "
+        "give the variable in each entry's `context`, or import a column of that name "
+        f"(if the braces are only text, write {literal})"
+        for reason, ids in failing.items()
+    ]
 
 
 def read_scoring(path: Path) -> Scoring:
@@ -217,6 +244,15 @@ def _check_judge_weights(scoring: Scoring, board: Board) -> None:
     for name in scoring.per_judge_weights.keys() - names:
         if hint := nearest(name.lower().removeprefix("custom:"), unweighted, 0.85):
             raise InvalidInput(f"scoring.json: per_judge_weights: no judge {name!r}{hint}")
+
+
+def _check_prompt(project: Project) -> None:
+    path = project.settings.harness.prompt
+    if not path or path not in project.source:
+        return
+    prompt = read_prompt(path, unix_lines(decode(project.source[path].data, path)))
+    if problems := unfilled(path, prompt, project.board.entries):
+        raise InvalidInput(*problems)
 
 
 def _check_examples(surface: Surface) -> None:

@@ -42,8 +42,9 @@ def _entrypoint(spec: str, session: Session) -> Answer:
 
 def _prompt(harness: Mapping[str, Any], session: Session) -> Answer:
     from zicato.surface.checks import read_examples
+    from zicato.surface.prompts import read_prompt
 
-    system = read_text(Path(harness["prompt"]))
+    prompt = read_prompt(harness["prompt"], read_text(Path(harness["prompt"])))
     # As turns, not in the system prompt: small models learn from the one and ignore the other.
     shown = [
         {"role": role, "content": example[key]}
@@ -53,5 +54,5 @@ def _prompt(harness: Mapping[str, Any], session: Session) -> Answer:
         for role, key in (("user", "input"), ("assistant", "output"))
     ]
     return lambda message: session.chat(
-        system, [*shown, *session.history, {"role": "user", "content": message}]
+        *prompt.request(message, session.context, session.history, shown)
     )

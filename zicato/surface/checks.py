@@ -1,12 +1,12 @@
 """What a candidate must pass before a run is spent on it."""
 
 import functools
-import json
 import re
 from collections.abc import Mapping
 
 from zicato.files import decode, parse_json, unix_lines
 from zicato.redact import MASK
+from zicato.surface.documents import as_text
 from zicato.surface.placeholders import placeholder_problem
 from zicato.surface.points import MARKER, Point, Surface
 from zicato.surface.snapshot import File
@@ -108,11 +108,7 @@ def _example(line: str) -> dict[str, str]:
         raise ValueError(f"is not valid JSON: {getattr(error, 'msg', error)}") from None
     if not isinstance(example, dict) or not {"input", "output"} <= example.keys():
         raise ValueError('is not an object with "input" and "output"')
-    return {key: _as_text(example[key]) for key in ("input", "output")}
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return {key: as_text(example[key]) for key in ("input", "output")}
 
 
 def _text_problem(surface: Surface, point: Point, text: str, first: str) -> str | None:

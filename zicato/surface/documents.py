@@ -1,10 +1,11 @@
-"""YAML and front matter as JSON values, for prompt files and data sets alike."""
+"""Between texts and JSON values, for prompt files and data sets alike."""
 
+import contextlib
 import json
 import re
 from typing import Any
 
-from zicato.files import MAX_NESTING
+from zicato.files import MAX_NESTING, parse_json
 
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.S | re.M)
 
@@ -68,6 +69,21 @@ def split_front_matter(text: str) -> tuple[dict[str, Any] | None, str]:
             case []:
                 return {}, text[found.end() :]
     return None, text
+
+
+def as_text(value: object) -> str:
+    """Text as it is, nothing for None, and any other value as JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def unpacked(value: Any) -> Any:
+    """The list or object that a text holds as JSON. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return parse_json(value)
+    return value
 
 
 def _scalar(text: str) -> Any:

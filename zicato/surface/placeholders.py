@@ -9,6 +9,7 @@ MESSAGE_NAMES = (
     *("input", "question", "prompt", "message", "query", "text", "task", "utterance"),
     *("user_input", "user_message", "user_query", "user_question"),
 )
+JINJA_EXTENSIONS = ("jinja2.ext.loopcontrols", "jinja2.ext.do")
 
 _NAME = r"[^\W\d]\w*(?:\.\w+|\[\w+\])*"
 _FORM = r"(?:![rsa])?(?::[<>^=+#\d,_.%]*[bdefgnsx%]?)?"
@@ -92,6 +93,8 @@ def block_problem(old: str, new: str) -> str | None:
 
 def is_jinja(text: str) -> bool:
     """Whether it has a `{{ variable }}` or a `{% tag %}`."""
+    if re.search(r"\{\{-?\s*\(\w", text):  # an expression may open with a bracket
+        return True
     return any(name["doubled"] or name[0].startswith("{%") for name in _NAMED.finditer(text))
 
 
@@ -101,7 +104,7 @@ def jinja_variables(text: str) -> frozenset[str] | str:
     import jinja2
     from jinja2.meta import find_undeclared_variables
 
-    environment = jinja2.Environment(extensions=["jinja2.ext.loopcontrols", "jinja2.ext.do"])
+    environment = jinja2.Environment(extensions=JINJA_EXTENSIONS)
     try:
         tree = environment.parse(text)
         for used in tree.find_all(jinja2.nodes.Filter):  # the project may have filters of its own
@@ -132,7 +135,7 @@ def _style(name: str) -> str:
 def _needs_filling(name: str, styles: set[str], old: str) -> bool:
     """In a text that is no template, `{label}` or `${HOME}` is only writing."""
     if _style(name) != "{{":
-        return _style(name) in styles or name.strip("${}") in (*MESSAGE_NAMES, "name")
+        return _style(name) in styles or name.strip("${}") in MESSAGE_NAMES
     if "{{" not in styles:
         return True
     # `block_problem` has passed the template's variables; a new field of one may not exist.

@@ -1,6 +1,7 @@
 """Mutation points: finding them in a tree, and writing new text back into their files."""
 
 import codecs
+import difflib
 import fnmatch
 import re
 from collections import defaultdict
@@ -215,14 +216,24 @@ def _write(point: Point, text: str, original: str) -> str:
 
 
 def _saved_like(original: File, content: str) -> File:
-    """Encode with the original's BOM and line ends; kept lines keep theirs where they are mixed."""
+    """Encode with the original's BOM and line ends."""
     data = content.encode()
     if b"\r" in original.data:
-        old = original.data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-        ends = [line[len(line.rstrip(b"\r\n")) :] for line in old]
-        usual = max((b"\r\n", b"\n", b"\r"), key=ends.count)
-        known = {line.rstrip(b"\r\n"): end for line, end in zip(old, ends, strict=True) if end}
-        *lines, tail = data.split(b"\n")
-        data = b"".join(line + known.get(line, usual) for line in lines) + tail
+        data = _with_line_ends(data, original.data.removeprefix(codecs.BOM_UTF8))
     bom = codecs.BOM_UTF8 if original.data.startswith(codecs.BOM_UTF8) else b""
     return File(bom + data, original.executable)
+
+
+def _with_line_ends(data: bytes, original: bytes) -> bytes:
+    """A line that is kept, or reworded in place, keeps its end; a new one gets the usual end."""
+    old = original.splitlines()
+    old_ends = [line[len(line.rstrip(b"\r\n")) :] for line in original.splitlines(keepends=True)]
+    usual = max((b"\r\n", b"\n", b"\r"), key=old_ends.count)
+    *lines, tail = data.split(b"\n")
+    ends = [usual] * len(lines)
+    if len(set(old_ends) - {b""}) > 1:
+        matcher = difflib.SequenceMatcher(None, old, lines, autojunk=False)
+        for _, old_start, old_stop, start, stop in matcher.get_opcodes():
+            for was, now in zip(range(old_start, old_stop), range(start, stop), strict=False):
+                ends[now] = old_ends[was] or usual
+    return b"".join(line + end for line, end in zip(lines, ends, strict=True)) + tail

@@ -1,0 +1,64 @@
+"""The shapes of file that the import knows. The first that fits a file reads it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from zicato.contract.importing import frameworks, promptfoo, traces
+from zicato.contract.importing.columns import header_fit, read_columns
+from zicato.contract.importing.messages import messages_in
+from zicato.contract.importing.rows import Notes, Options, Row, objects
+from zicato.contract.tables import Table, column_key, table_of
+from zicato.errors import InvalidInput
+
+_LISTS = ("data", "examples", "rows", "items", "samples", "records", "cases", "runs", "traces")
+
+
+class Shape(NamedTuple):
+    name: str
+    fits: Callable[[Table], bool]
+    read: Callable[[Table, Options, Notes], list[Row]]
+    reads_flags: bool = False  # it finds the task's columns itself, by --input where that is given
+
+
+SHAPES = (
+    Shape("promptfoo tests", promptfoo.fits, promptfoo.read),
+    Shape("an ADK eval set", frameworks.is_adk, frameworks.read_adk),
+    Shape(
+        "a pydantic-evals data set", frameworks.is_pydantic_evals, frameworks.read_pydantic_evals
+    ),
+    Shape("OTLP traces", traces.is_otlp, traces.read_otlp),
+    Shape("LangSmith runs", traces.is_langsmith, traces.read_langsmith),
+    Shape("Langfuse traces", traces.is_langfuse, traces.read_langfuse),
+    Shape("a chat log", traces.is_chat_log, traces.read_chat_log, reads_flags=True),
+)
+# Inspect, OpenAI evals, GSM8K and the like differ only in the names and contents of their columns.
+TABLE = Shape("a table", lambda table: True, read_columns, reads_flags=True)
+
+
+def find_shape(table: Table, options: Options) -> tuple[Shape, Table]:
+    """With the table that it reads, which may lie inside a wrapper such as {"data": […]}."""
+    if not table.records:
+        raise InvalidInput(f"{table.path.name}: there are no rows under the header")
+    if shape := next((shape for shape in SHAPES if shape.fits(table)), None):
+        return shape, table
+    inner = _unwrapped(table, options)
+    return find_shape(inner, options) if inner else (TABLE, table)
+
+
+def _unwrapped(table: Table, options: Options) -> Table | None:
+    first = table.records[0][1]
+    if isinstance(first.get("item"), dict) and set(table.columns) <= {"item", "sample"}:
+        # As OpenAI's hosted evals write a row.
+        return table_of(table.path, [(where, cells.get("item")) for where, cells in table.records])
+    lists = [
+        name
+        for name, cell in first.items()
+        if isinstance(cell, list) and objects(cell) and not messages_in(cell)
+    ]
+    named = [name for name in lists if column_key(name) in _LISTS]
+    if len(named or lists) != 1:
+        return None
+    inner = table.under(*(named or lists))
+    fit = header_fit(options, table.columns)
+    fits_better = len(table.records) == 1 and header_fit(options, inner.columns) > fit
+    return inner if fits_better or not fit else None

@@ -138,13 +138,15 @@ def _from_spreadsheet(path: Path, fit: Fit, wanted: str | None) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if wanted and wanted not in book.sheet_names:
             hint = nearest(wanted, book.sheet_names, 0)
             raise InvalidInput(f"{path.name}: no sheet {wanted!r}{hint}")
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in ([wanted] if wanted else shown)
         }
     except CalamineError as error:

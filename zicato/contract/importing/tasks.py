@@ -85,7 +85,7 @@ def _main_part(rows: Sequence[Row], names: Sequence[str], options: Options) -> s
         key = column_key(name)
         usual = -INPUTS.index(key) if key in INPUTS else -len(INPUTS)
         is_chat = key not in aside and any(map(messages_in, cells))
-        variety = sum(map(len, {cell for cell in cells if isinstance(unpacked(cell), str)}))
+        variety = sum(map(len, {cell for cell in map(unpacked, cells) if isinstance(cell, str)}))
         return is_chat, usual, key not in aside, variety
 
     return max(names, key=rank)

@@ -74,7 +74,7 @@ FRUIT = ["slate", "plum", "tin"]
         ({"choices": {"text": FRUIT, "label": [1, 2, 3]}, "answerKey": "2"}, "letter", "B", "C"),
         ({"A": "slate", "B": "plum", "answer": "B"}, "letter", "plum", "slate"),
         ({"option1": "slate", "option2": "plum", "answer": "2"}, "letter", "B", "A"),
-        ({"__expected": "Paris"}, "exact", "Paris", "Rome"),
+        ({"__EXPECTED": "Paris"}, "exact", "Paris", "Rome"),
         ({"__expected": "Note: Paris"}, "exact", "Note: Paris", "Paris"),
         ({"__expected": "contains:Par"}, "expected_text", "In Paris", "in paris"),
         ({"__expected": "icontains: refund (a)"}, "regex", "No REFUND (A).", "refund a"),
@@ -113,7 +113,7 @@ def test_sentences_are_compared_by_meaning(take, answer):
         ({"instruction": "In French.", "input": "good day"}, {}, "In French.\n\ngood day"),
         ({"instruction": "Say hi.", "input": ""}, {}, "Say hi."),
         ({"premise": "P.", "hypothesis": "H."}, {}, "premise: P.\n\nhypothesis: H."),
-        ({"inputs": {"q": "When?", "n": 2}}, {}, "n: 2\n\nq: When?"),
+        ({"inputs": {"q": "When?", "n": 2}}, {}, "q: When?\n\nn: 2"),
         ({"inputs": {"q": "When?", "n": 2}}, {"input": "inputs.q"}, "When?"),
         ({"a": [{"b": "When?"}]}, {"input": "a[0].b"}, "When?"),
         ({"x": "1", "y": "long"}, {"input": ["x", "y"]}, "x: 1\n\ny: long"),
@@ -144,6 +144,14 @@ def test_columns_fill_the_prompts_variables_but_the_answer_fills_none(take):
     (entry,), _ = take(row | {"answer": "B"}, prompt=prompt)
     _, (turn,) = prompt.request(entry.input, entry.context)
     assert turn["content"] == "dry Pick the fruit, please\n\n(A) slate\n(B) plum "
+
+
+@pytest.mark.parametrize("prompt", [None, read_prompt("p.md", "{{city}} in {{month}}")])
+def test_an_id_stays_as_its_file_grows(take, prompt):
+    text = "city,month,__expected\nRome,September,warm\n"
+    (first,), _ = take(text, "a.csv", prompt=prompt)
+    grown, _ = take(f"{text}Santiago de Compostela,May,wet\n", "a.csv", prompt=prompt)
+    assert grown[0].id == first.id
 
 
 def test_a_tsv_need_not_quote(take):

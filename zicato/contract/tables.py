@@ -198,6 +198,8 @@ def _from_csv(path: Path, text: str, fit: Fit) -> Table:
         raise InvalidInput(f"{path.name}: the file is empty")
     _, delimiter, line, header = max(choices, key=lambda choice: choice[0])
     lines = list(io.StringIO(text))[line:]
+    if text.startswith("```") and lines and lines[-1].strip() == "```":  # pasted from a chat
+        lines.pop()
     if delimiter == "\t" and _is_unquoted_tsv(lines, len(header)):
         cells = (row.rstrip("\n").split("\t") for row in lines)
         rows = [(f"{path.name}:{number}", row) for number, row in enumerate(cells, line + 1)]

@@ -35,13 +35,15 @@ from zicato.text import count
 
 MODEL_WRITTEN = "model-written"  # the tag of an entry whose rubric a model drafted
 
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
 
 @dataclass
 class Imported:
     shape: str
     input_column: str  # the message's
     task_columns: list[str]
-    expected_column: str | None
+    expected_column: str | None = None
     checks: dict[str, int] = field(default_factory=dict)  # of the entries added or updated
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
@@ -66,6 +68,10 @@ def import_entries(
     for row in rows:
         if row.answer is None and row.answer_name and not (row.checks or row.rubrics):
             row.skipped = f"{row.answer_name!r} is empty"
+        # A log that cuts long texts short may cut an emoji in two.
+        if _HALF_CHARACTER.search(text_of([row.turns, row.answer, row.tags, row.context])):
+            row.skipped = "it holds half a Unicode character"
+    result.expected_column = next((row.answer_name for row in rows if row.answer_name), None)
     rows = _distinct(_usable(rows, result), result)
     rows = _sampled(rows, options, notes)
     if len(rows) > MAX_ENTRIES:
@@ -116,8 +122,7 @@ def _read(file: Path, options: Options, notes: Notes) -> tuple[list[Row], Import
         raise InvalidInput(f"{file.name}: --trust-replies is for logs, and this is {shape.name}")
     _follow_flags(rows, table, options, shape.reads_flags)
     parts = compose(rows, options, notes)
-    answered = next((row.answer_name for row in rows if row.answer_name), None)
-    return rows, Imported(shape.name, next(iter(parts), ""), parts, answered)
+    return rows, Imported(shape.name, next(iter(parts), ""), parts)
 
 
 def _follow_flags(rows: Sequence[Row], table: Table, options: Options, has_task: bool) -> None:
@@ -298,6 +303,10 @@ def _id_of(row: Row) -> str:
 
 def _id(turns: Sequence[str], context: dict[str, Any]) -> str:
     """From the task alone, so that a corrected answer does not make a second entry."""
+    texts = [value for _, value in sorted(context.items()) if isinstance(value, str)]
+    if len(turns) == 1 and turns[0] in texts:
+        # Which variable is taken for the message can change as a file grows, and the id must not.
+        turns = [max(texts, key=len)]
     plain = unicodedata.normalize("NFC", "\n".join(" ".join(turn.split()) for turn in turns))
     words = re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKD", plain[:80]).lower())
     whole = plain + (json.dumps(context, sort_keys=True) if context else "")

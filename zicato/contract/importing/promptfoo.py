@@ -46,7 +46,7 @@ _TEXT_FILES = (".txt", ".md", ".json", ".yaml", ".yml", ".csv", ".html", ".xml",
 
 
 def fits(table: Table) -> bool:
-    if _has_assertion_columns(table) or table.has("vars") or table.has("assert"):
+    if any(map(_is_assertion, table.columns)) or table.has("vars") or table.has("assert"):
         return True
     is_config = table.has("prompts") or table.has("providers") or table.has("defaultTest")
     tests = [test for _, cells in table.records[:1] for test in objects(get(cells, "tests"))]
@@ -83,14 +83,14 @@ def read(table: Table, options: Options, notes: Notes) -> list[Row]:
             for assertion in assertions:
                 try:
                     _take(settings | assertion, row, table.path)
-                except (ValueError, InvalidInput) as error:
+                except (ValueError, TypeError, InvalidInput) as error:
                     kind = one_line(text_of(get(assertion, "type", "$ref")))
                     notes[f"Skipped the assertion {kind!r}: {one_line(str(error), 200)}"] += 1
     return rows
 
 
-def _has_assertion_columns(table: Table) -> bool:
-    return any(name.startswith("__expected") for name in table.columns)
+def _is_assertion(column: str) -> bool:
+    return column.strip().lower().startswith("__expected")
 
 
 def _tests(table: Table, within: Sequence[Path] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -106,7 +106,7 @@ def _tests(table: Table, within: Sequence[Path] = ()) -> Iterator[tuple[str, dic
         for path in _files(test, table.path):
             if path in within:
                 raise InvalidInput(f"{table.path.name}: its tests lead back to {path.name}")
-            inner = read_table(path, lambda row: any(c.startswith("__expected") for c in row))
+            inner = read_table(path, lambda row: any(map(_is_assertion, row)))
             yield from _tests(inner, [*within, path])
 
 
@@ -115,7 +115,7 @@ def _from_cells(cells: dict[str, Any]) -> dict[str, Any]:
     assertions = [
         _from_cell(text_of(cell))
         for name, cell in cells.items()
-        if name.startswith("__expected") and text_of(cell)
+        if _is_assertion(name) and text_of(cell)
     ]
     metadata = {
         name.removeprefix("__metadata:").removesuffix("[]"): cell
@@ -206,7 +206,7 @@ def _filled(value: Any, variables: dict[str, Any]) -> Any:
 
 def _take(assertion: dict[str, Any], row: Row, beside: Path) -> None:
     """Add an assertion to a row's grading. ValueError says why it cannot be."""
-    whole = text_of(assertion.get("type"))
+    whole = text_of(assertion.get("type")).lower()
     kind = whole.removeprefix("not-")
     negated = kind != whole
     if kind not in (*_CHECKS, *_RUBRICS, *_FACTUAL):

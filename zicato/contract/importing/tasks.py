@@ -168,6 +168,12 @@ def _by_parts(
     else:
         needs_label = len(above) > sum(column_key(name) in INSTRUCTIONS for name in parts)
         turns = [_labelled(main, cell) if needs_label and not is_empty(cell) else text_of(cell)]
+        if needs_label and turns[0] and column_key(main) not in INPUTS:
+            # The message was guessed from the whole file, so the layout must not depend on it.
+            order = [_labelled(name, part) for name, part in row.task.items()]
+            *above, turns[0] = sorted(
+                [*above, turns[0]], key=lambda text: order.index(text) if text in order else -1
+            )
     has_instruction = any(column_key(name) == "instruction" for name in parts)
     if turns and (turns[0] or has_instruction):
         turns[0] = "\n\n".join(filter(None, [*above, turns[0]]))

@@ -285,7 +285,7 @@ def _trace_row(steps: list[_Span]) -> Row:
     asking = [s for s in steps if not _INNER_STEP.search(s.kind) and _task(s.input)]
     if not asking:
         reason = "no step of this trace holds the user's message; was content recorded?"
-        return Row(steps[0].where, steps[0].cells, {}, skipped=reason)
+        return Row(steps[0].where, steps[0].cells, {}, recording=steps[0].recording, skipped=reason)
     first = min(asking, key=lambda step: (depth(step), step.recording.time))
     # With no step around them, the model's calls stand side by side and the last one answers.
     peers = [step for step in asking if depth(step) == depth(first)]
@@ -307,6 +307,9 @@ def _task(value: Any) -> dict[str, Any]:
         first, *others = arguments or [None]
         named = {f"argument {number}": other for number, other in enumerate(others, 2)}
         return _task(first) | named | _task(value.get("kwargs"))
+    match value:
+        case {"prompts": [str(prompt)]}:  # as LangChain records a bare call of a model
+            return {"input": prompt.removeprefix("Human: ")}
     if isinstance(value, dict) and len(value) == 1:
         return _task(*value.values()) if _holds_task(value) else _filled(value)
     return _filled(parts_of(value, "input"))

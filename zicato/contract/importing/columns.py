@@ -96,7 +96,7 @@ def rows_of(table: Table, parts: Sequence[str]) -> list[Row]:
 
 
 def task_columns(table: Table, options: Options) -> list[str]:
-    """The one that asks, and those that go with it."""
+    """The one that asks and those that go with it, in the file's order."""
     if options.template or len(options.input) > 1:
         return [spelling(table, name) for name in options.input]
     spoken_for = _spoken_for(options) | ({*ANSWERS} if options.expected is None else set())
@@ -122,7 +122,8 @@ def task_columns(table: Table, options: Options) -> list[str]:
         if name in choices
         or column_key(last_step(name)) in (*INSTRUCTIONS, *BACKGROUND, *CHOICES, *variables)
     ]
-    return list(dict.fromkeys([*asking, *beside]))
+    places = {name: place for place, name in enumerate(table.columns)}
+    return sorted(dict.fromkeys([*asking, *beside]), key=lambda name: places.get(name, len(places)))
 
 
 def choice_columns(names: Collection[str]) -> dict[str, str]:

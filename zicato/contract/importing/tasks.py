@@ -76,8 +76,9 @@ def _main_part(rows: Sequence[Row], names: Sequence[str], options: Options) -> s
     """The part that is the user's message."""
     if not names:
         return ""
-    if options.input and (usual := [n for n in names if column_key(n) in INPUTS]):
-        return usual[-1]
+    named = [column_key(last_step(name)) for name in options.input]
+    if len(named) == 1 and (found := [name for name in names if column_key(name) in named]):
+        return found[0]
     aside = (*INSTRUCTIONS, *BACKGROUND, *CHOICES, *map(column_key, choice_columns(names)))
 
     def rank(name: str) -> tuple[bool, int, bool, int]:

@@ -275,6 +275,11 @@ def test_bad_texts_are_refused(old, new, options, message):
     assert message in verdict(old, new, **options)
 
 
+def test_braces_that_an_earlier_edit_wrote_may_go_again():
+    surface = surface_of({"p.md": "Reply as {label}."}, mutable=("p.md",))
+    assert problem(surface, {"p.md": "Reply as {queue}."}, {"p.md": "Reply."}) is None
+
+
 def test_doubled_braces_pass_in_a_format_template():
     assert verdict("Hi {name}.", 'Hi {name}. Say {{"a": {{}}}}.', code=FORMATS) is None
 

@@ -61,7 +61,7 @@ def init(
     else:
         files = _read_folder(_template())
         if not example:
-            _offer_own_agent(root)
+            _offer_own_agent(workspace)
     written = _write_missing(root, files)
     kept = [name for name in files if name not in written]
     if as_json:
@@ -135,17 +135,18 @@ def _bare_project() -> dict[str, bytes]:
     return _read_folder(_template() / "no-code") | {".gitignore": b".env\n", "board.jsonl": b""}
 
 
-def _offer_own_agent(root: Path) -> None:
+def _offer_own_agent(workspace: Path) -> None:
     """A stand-in agent is of no use in a repository that has a real one."""
     from zicato.contract.discovery import holds_code, likely_entrypoints
 
+    root = workspace.parent
     if holds_code(root):
         found = likely_entrypoints(root)[:SHOWN_FINDS] or ["MODULE:FUNCTION"]
         raise InvalidInput(
             f"{root.resolve()} has code of its own, so nothing was written. Say where to start:",
-            *(f"  zicato init --entrypoint {spec}" for spec in found),
-            "  zicato init --prompt FILE    (a prompt, with no code)",
-            "  zicato init --example        (a stand-in agent, to try zicato or to edit)",
+            *(f"  {command_line(f'init --entrypoint {spec}', workspace)}" for spec in found),
+            f"  {command_line('init --prompt FILE', workspace)}    (a prompt, with no code)",
+            f"  {command_line('init --example', workspace)}        (a stand-in agent)",
         )
 
 

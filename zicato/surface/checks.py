@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from zicato.files import decode, parse_json, unix_lines
 from zicato.redact import MASK
 from zicato.surface.documents import as_text
-from zicato.surface.placeholders import placeholder_problem
+from zicato.surface.placeholders import placeholder_problem, placeholders
 from zicato.surface.points import MARKER, Point, Surface
 from zicato.surface.snapshot import File
 from zicato.surface.structure import structure_problem
@@ -124,7 +124,9 @@ def _text_problem(surface: Surface, point: Point, text: str, first: str) -> str 
         return "leaves nothing of the text"
     if point.is_code or point.fields is not None:
         return None
-    return placeholder_problem(point.text, text, surface.formats_strings)
+    # A text that was no template does not become one because an earlier edit wrote `{label}`.
+    old = point.text if placeholders(first, first, False) else first
+    return placeholder_problem(old, text, surface.formats_strings)
 
 
 def _markers(text: str) -> list[object]:

@@ -82,7 +82,8 @@ def double_braces(text: str, fields: tuple[str, ...]) -> str:
     depth = 0
     known = "|".join([*map(re.escape, fields), _NAMED_FIELD])
     token = re.compile(rf"{known}|[{{}}]|[^{{}}]+")
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     while found := token.match(text, position):
         piece = found[0]
         if not depth and text.startswith(("{{", "}}"), position):
@@ -101,7 +102,7 @@ def _spellings(text: str, fields: Fields, original: str) -> Iterator[str]:
         yield _concatenation(text, fields, lines, original)
     opening = _OPENING.match(original)
     assert opening
-    prefix, quote, joined = opening[1], opening[2], opening[3] or ""
+    prefix, quote, joined = opening.groups("")
     if "\n" in text:
         quote = quote[0] * 3
     unsafe = [quote, "\r", "\0"] if "r" in prefix.lower() else [quote, "\r", "\0", "\\"]
@@ -195,6 +196,7 @@ def _piece(node: ast.expr) -> str:
         conversion = f"!{chr(node.conversion)}" if node.conversion > 0 else ""
         spec = node.format_spec
         form = ":" + "".join(map(_piece, spec.values)) if isinstance(spec, ast.JoinedStr) else ""
-        return "{" + " " * expression.startswith("{") + expression + conversion + form + "}"
+        opening = "{ " if expression.startswith("{") else "{"  # two braces would be an escape
+        return opening + expression + conversion + form + "}"
     assert isinstance(node, ast.Constant)
     return str(node.value).replace("{", "{{").replace("}", "}}")

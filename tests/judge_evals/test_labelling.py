@@ -6,7 +6,8 @@ import pytest
 from tests.support.judging import scripted_judge
 from tests.support.project import Project, entry
 from tests.support.server import ScriptedServer
-from zicato.judge_evals.documents import add_to, read_json5
+from zicato.judge_evals.labelling import add_to
+from zicato.judge_evals.suites import read_json5
 
 POLITE = {"name": "polite", "mode": "inline", "body": "The agent is polite."}
 SHORT = {"name": "short", "mode": "python", "body": "checks:short"}

@@ -104,7 +104,7 @@ def rules(**fields):
         ("main.json5", "{space: 's', expected: {polite: {n0: true}}}", "expected.polite.n0"),
         ("main.json5", "{space: 's', expected: {polite: {}}}", "it has no labels"),
         ("main.json5", "{space: 'ss', expected: {}}", "did you mean 's'"),
-        ("fixtures.json5", "{spaces: [{name: 's', path: 'x', schema: 'y'}]}", "No such file"),
+        ("fixtures.json5", "{spaces: [{name: 's', path: 'x', schema: 'y'}]}", "put it at"),
         ("nodes.jsonl", '{"id": "a"}\n\n{"text": 1}', "nodes.jsonl:3: id: is required"),
         ("nodes.jsonl", '{"id": "a"}\n{"id": "a"}', "nodes.jsonl:2: id: 'a' is used"),
         ("nodes.jsonl", '{"id": "a", "schemaData": {}}', "nodes.jsonl:1: title: is required"),
@@ -146,6 +146,60 @@ def test_files_saved_on_windows_read_the_same(judges, project):
     for path in numbered_suite(project.root / "suite", 3).iterdir():
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert judges.json(*CHECK) == {"cases": {"suite/main": 3}, "problems": []}
+
+
+THEIR_SCHEMA = """{
+  $schema: 'https://example.com/their-meta-schema.json',
+  $id: 'sctx://tree',
+  $metadata: {
+    hierarchy: {levels: ['goal', 'need']},
+    rules: [
+      {id: 'has-three', type: 'goal', scope: 'global', check: '$count(nodes) >= 3'},
+      {$ref: 'sctx://pack#/$defs/shared'},
+      {id: 'is-a-need', type: 'need', category: 'fit', description: 'A need.', semantic: true},
+      {
+        id: 'distinct', type: 'need', description: 'Needs differ.', severity: {same: 'warning'},
+        semantic: {
+          rubric: 'No sibling says the same.', scope: ['sibling'], gate: {after: 'is-a-need'},
+          verdicts: {same: {description: 'one does', guidance: 'Merge them.'}, apart: 'none does'},
+        },
+      },
+    ],
+  },
+  allOf: [{$ref: '%s'}],
+  $defs: {node: {required: ['content']}},
+}"""
+
+
+def their_suite(project, expected, reference="sctx://base#/$defs/node"):
+    nodes = [
+        {"id": f"{title}.md", "title": title, "type": type, "linkTargets": [title]}
+        | {"schemaData": {"parent": "[[Top]]"} if type == "need" else {}}
+        for title, type in (("Top", "goal"), ("Find", "need"), ("Seek", "need"))
+    ]
+    write_suite(project.root / "suite", nodes, expected)
+    return project.write("suite/schema.json", THEIR_SCHEMA % reference)
+
+
+def test_a_schema_of_structured_contexts_is_read(judges, project, server):
+    their_suite(project, {"is-a-need": {"Find.md": "pass"}, "distinct": {"Find.md": "same"}})
+    server.script = scripted_judge(lambda _, rule, text: "same" if "sibling" in text else "pass")
+    result = judges("eval", "--from", "./suite", "--provider", "openai/local", "--json")
+    (report,) = json.loads(result.stdout)
+    assert (report["overall"]["agreement"], report["overall"]["recall"]) == (1, 1)
+    assert "Seek" in json.dumps(server.requests) and "not validated against" in result.stderr
+
+
+def test_labels_are_checked_against_a_schema_of_structured_contexts(judges, project):
+    labels = {"Top.md": "pass"}
+    schema = their_suite(project, {"has-three": labels, "is-a-need": labels})
+    not_semantic, other_type = judges.json(*CHECK, code=2)["problems"]
+    assert "has-three: the rule is not semantic" in not_semantic
+    assert "its filter on 'type'" in other_type
+    their_suite(project, {"is-a-need": {"Find.md": "pass"}}, "#/$defs/node")
+    assert "'content' is a required property" in judges(*CHECK, code=2).stderr
+    schema.unlink()
+    assert f"put it at {schema}" in judges(*CHECK, code=2).stderr
 
 
 def test_a_plugin_offers_a_suite(judges, tmp_path, monkeypatch):

@@ -30,6 +30,9 @@ def test_evolve_improves_a_wording_against_the_labels(judges, project, server):
     settings = project.read("tuning/zicato.toml").replace("rewrite", "proposer:propose")
     project.write("tuning/zicato.toml", settings)
     project.write("tuning/proposer.py", PROPOSER)
+    # The first release wrote the package's former name there.
+    harness = project.read("tuning/judge.py").replace("judge_evals", "calibration")
+    project.write("tuning/judge.py", harness)
 
     assert project.json("evolve", "--workspace", "tuning/.zicato")["promoted"]
     project.zicato("apply", "--workspace", "tuning/.zicato")

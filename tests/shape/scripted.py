@@ -30,7 +30,7 @@ def grade(prompt):
     return {
         "score": 0.0 if "harsh" in prompt else 1.0 if facts.get("first_try") else 0.5,
         "reasoning": "scripted",
-        "completed": facts["completed_under_turn_cap"],
+        "completed": facts["terminal_reason"] == "completed",
         "first_command": None,
         "first_command_existed": True,
         "invented_commands": ["the judge's guess"],

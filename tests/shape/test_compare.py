@@ -4,9 +4,8 @@ from statistics import fmean, stdev
 
 import pytest
 
-from zicato.shape.compare import GATED, compare
-from zicato.shape.render import render_comparison, render_report
-from zicato.shape.report import Report
+from zicato.shape.compare import GATED, compare, render_comparison
+from zicato.shape.report import ShapeReport, render_report
 
 
 def jig_report(scores, **fields):
@@ -32,7 +31,7 @@ def jig_report(scores, **fields):
 
 
 def compared(before, after, **fields):
-    return compare(Report(**jig_report(before)), Report(**jig_report(after, **fields)))
+    return compare(ShapeReport(**jig_report(before)), ShapeReport(**jig_report(after, **fields)))
 
 
 GOOD = {("tuning", "a"): [1] * 9 + [0.5], ("holdout", "h"): [1] * 10}
@@ -65,11 +64,11 @@ def test_reports_with_nothing_in_common_are_not_comparable():
 
 
 def test_a_report_of_jigs_is_rendered_as_text():
-    page = render_report(Report(**jig_report(GOOD)))
+    page = render_report(ShapeReport(**jig_report(GOOD)))
     assert (
         "2026-01-01" in page and r"| a | m | 10 | 0.95 | 0.16 | 500 | 2.0 | notes \<b\>\|ls" in page
     )
-    assert "| h |" not in page and "| h |" in render_report(Report(**jig_report(GOOD)), True)
+    assert "| h |" not in page and "| h |" in render_report(ShapeReport(**jig_report(GOOD)), True)
 
 
 def simulated(rng, rates, n):
@@ -84,7 +83,7 @@ def simulated(rng, rates, n):
             spread = (mean * (1 - mean) * n / max(n - 1, 1)) ** 0.5
             cell["metrics"][name] = {"value": mean, "low": 0, "high": 1, "n": n, "stddev": spread}
         cells.append(cell)
-    return Report(**jig_report(scores, cells=cells))
+    return ShapeReport(**jig_report(scores, cells=cells))
 
 
 @pytest.mark.parametrize(

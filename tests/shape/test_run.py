@@ -45,7 +45,13 @@ def test_a_battery_is_measured_and_judged(notes, server):
         task("claims", "notes list", verify=archived),
         task("capped", *["notes list"] * 9),
         task("sealed", "notes show 1", section="holdout"),
-        run={"models": ["claude-haiku-4-5"], "runtime": "builtin", "n": 2, "turn_cap": 4},
+        run={
+            "models": ["claude-haiku-4-5"],
+            "runtime": "builtin",
+            "n": 2,
+            "turn_cap": 3,
+            "max_turns": 4,
+        },
         judge={
             "model": "claude-haiku-4-5",
             "required_fields": ["first_command", "tone"],
@@ -71,6 +77,9 @@ def test_a_battery_is_measured_and_judged(notes, server):
     assert (trials["does"]["completion"], trials["claims"]["completion"]) == (1, 0)
     capped = trials["capped"]
     assert (capped["turns"], len(capped["calls"]), capped["terminal_reason"]) == (4, 4, "max_turns")
+    # The trial that guesses takes four turns. It is done, though not within turn_cap.
+    assert (trials["guess"]["completion"], trials["guess"]["under_turn_cap"]) == (1, False)
+    assert trials["right"]["under_turn_cap"] and "replies" not in json.dumps(server.requests)
     assert trials["right"]["tokens"] == 3 * 120 and trials["right"]["usd"] > 0
     assert trials["right"]["ratings"][1]["tone"] == "calm"
 
@@ -106,6 +115,12 @@ def test_resume_pays_only_for_what_changed(notes):
     with (notes.root / ".zicato/shape/checkpoint.jsonl").open("a") as file:
         file.write('{"section": "tun')
     assert notes.run()["tuning"]["mean_score"] == 0.75 and notes.paid() == {"judge": 1}
+
+    # The checkpoint is only a copy. Either it or the journal is enough to resume from.
+    checkpoint = notes.root / ".zicato/shape/checkpoint.jsonl"
+    checkpoint.unlink()
+    assert notes.run()["tuning"]["n_trials"] == 2 and set(notes.trials()) == {"a", "b"}
+    assert notes.run("--checkpoint", checkpoint)["tuning"]["n_trials"] == 2 and not notes.paid()
 
     def left(*arguments):
         plan = notes.run("--dry-run", *arguments)
@@ -263,7 +278,7 @@ def test_claude_code_runtime(notes):
         task("crash", prompt="CRASH Run []"),
         task("outage", prompt="OUTAGE Run []"),
         subject={"skill": "SKILL.md"},
-        run={"models": ["claude-sonnet-4-6"], "turn_cap": 3},
+        run={"models": ["claude-sonnet-4-6"], "turn_cap": 1, "max_turns": 3},
         judge={"double_score": True, "second_model": "scripted:doubter"},
     )
     report = notes.run()
@@ -285,6 +300,41 @@ def test_claude_code_runtime(notes):
     assert {"name": "ANTHROPIC_API_KEY", "mode": "deny"} in sandbox["credentials"]["envVars"]
     assert str(notes.root) in sandbox["filesystem"]["denyRead"]
     assert notes.read("SKILL.md") in arguments and "--dangerously-skip-permissions" not in arguments
+    assert arguments[arguments.index("--permission-mode") + 1] == "dontAsk"
+
+
+def test_a_trial_that_claude_code_obstructs_is_unmeasured(notes):
+    obstructed = [
+        task("all-denied", "ls denied", "pwd # denied"),
+        task("tool-denied", "ls", "cd . && notes search denied", "notes list"),
+        task("no-sandbox", "notes list", "notes search nosandbox"),
+        task("no-shell", "notes search noshell"),
+    ]
+    measured = [task("misstep", "cat ~/denied", "notes list"), task("fails", "false")]
+    notes.battery(*obstructed, *measured, run={"models": ["claude-sonnet-4-6"]})
+    report = notes.run()
+    assert set(by_task(report)) == {"misstep", "fails"} and notes.paid() == {"judge": 2}
+    reasons = {trial["task_id"]: trial["reason"] for trial in report["unmeasured"]}
+    assert "Permission to use Bash has been denied" in reasons["all-denied"]
+    assert "denied permission to run `cd . && notes search denied`" in reasons["tool-denied"]
+    assert "bwrap: No permissions" in reasons["no-sandbox"]
+    assert "some new way of failing" in reasons["no-shell"]
+
+    failed = notes.zicato("shape", "run", "--task", "all-denied", code=1)
+    assert "First try" not in failed.stdout and "could not run the agent's" in failed.stderr
+
+
+def test_a_new_limit_on_turns_reruns_only_the_cells_that_it_changes(notes):
+    tasks = [task("short", "notes list"), task("long", *["notes list"] * 3)]
+    notes.battery(*tasks, run={"max_turns": 3})
+    notes.zicato("shape", "run", "--output", "before.json")
+    for limit, to_run in ((3, 0), (2, 1), (1, 2), (9, 1)):
+        notes.battery(*tasks, run={"max_turns": limit})
+        assert notes.run("--dry-run")["to_run"] == to_run
+    notes.zicato("shape", "run", "--output", "after.json")
+    assert notes.run("--dry-run")["to_run"] == 0
+    (reason,) = notes.json("shape", "compare", "before.json", "after.json")["reasons"]
+    assert reason.startswith("a trial of long was stopped")
 
 
 def test_rejudge_reads_our_checkpoints_and_jigs(notes):

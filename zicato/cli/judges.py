@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+ROUNDING = 1e-9  # an agreement this close to --min-agreement has reached it
+
 _ANSWERS = {"p": "pass", "f": "fail", "s": "skip", "q": "quit"}
 
 
@@ -116,8 +118,7 @@ def evaluate(
     """
     from zicato.cli.judge_reports import print_reports
     from zicato.cli.progress import display
-    from zicato.judge_evals import evaluation
-    from zicato.judge_evals.running import Options
+    from zicato.judge_evals import running, scores
     from zicato.judge_evals.suites import load_evals
 
     with _opened(workspace) as store:
@@ -132,19 +133,19 @@ def evaluate(
                 total = count(sum(cases.values()), "case")
                 say(f"No problems in {count(len(evals), 'eval')} with {total}.")
             return
-        options = Options(**settings)
+        options = running.EvalOptions(**settings)
         # A model callable may print, and stdout is for the report alone.
         with display("requests") as show, contextlib.redirect_stdout(sys.stderr):
-            reports = evaluation.evaluate(evals, providers, store, options, show)
+            reports = running.evaluate(evals, providers, store, options, show)
     if as_json:
-        print_json(evaluation.as_json(reports))
+        print_json(scores.as_json(reports))
     else:
         print_reports(reports, options)
     low = [
         f"{report.eval}, {report.provider}, {score.rule_id}: {score.agreement:.1%}"
         for report in reports
         for score in report.scores
-        if score.agreement < (min_agreement or 0) - 1e-9
+        if score.agreement < (min_agreement or 0) - ROUNDING
     ]
     if low:
         raise ZicatoError("\n".join([f"agreement is below {min_agreement:.1%} for", *low]))
@@ -194,8 +195,10 @@ def label(
                     saved += 1
     say(f"\nAdded {count(saved, 'label')} to {file}.")
     if file.exists():
-        model = " --provider auxiliary" * any(rule.needs_model for rule in labelling.rules)
-        say(next_line(workspace, f"judges eval --from {shlex.quote(str(file))}{model}"))
+        command = f"judges eval --from {shlex.quote(str(file))}"
+        if any(rule.needs_model for rule in labelling.rules):
+            command += " --provider auxiliary"
+        say(next_line(workspace, command))
 
 
 @judges.command(
@@ -232,8 +235,8 @@ def init_board(
     EVAL is an eval's file, or its name in a suite. DIR is judge-tuning unless given.
     """
     from zicato.cli.views import next_line
+    from zicato.judge_evals.running import read_provider
     from zicato.judge_evals.suites import load_evals
-    from zicato.judge_evals.trials import read_provider
     from zicato.judge_evals.tuning import write_project
 
     with _opened(workspace) as store:

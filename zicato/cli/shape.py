@@ -84,30 +84,30 @@ def run(path: Path, workspace: Path, **given: Any) -> None:
     """Run a battery, going on from the trials already paid for."""
     from zicato.cli import shape_reports
     from zicato.cli.progress import progress
-    from zicato.shape.running import BatteryRun
-    from zicato.shape.seating import Options
+    from zicato.shape.battery import SECTIONS
+    from zicato.shape.running import BatteryOptions, BatteryRun
 
     if given["tuning_only"] and given["holdout_only"]:
         raise click.UsageError("give at most one of --tuning-only and --holdout-only")
-    left_out = "holdout" if given["tuning_only"] else "tuning" if given["holdout_only"] else ""
+    sections = [name for name in SECTIONS if given[f"{name}_only"]] or SECTIONS
     given["show_holdout"] |= given["holdout_only"]
     shape_reports.guard_output(given["output"], path, given["checkpoint"])
     with _opened(path, workspace, given) as battery:
         if given["subject"] not in (None, name := battery.config.subject.name):
             raise InvalidInput(f"--subject is {given['subject']!r}, but {path} is for {name!r}")
-        options = Options(
-            sections=[section for section in ("tuning", "holdout") if section != left_out],
+        options = BatteryOptions(
+            sections=sections,
             sandbox=not given["no_sandbox"],
             **{key: given[key] for key in ("tasks", "max_usd", "checkpoint", "fresh")},
         )
         job = BatteryRun(battery, open_workspace(workspace), options)
         if given["dry_run"]:
-            shape_reports.tell_plan(job.dry_run(), given["as_json"] or given["form"] == "json")
+            shape_reports.print_plan(job.dry_run(), given["as_json"] or given["form"] == "json")
             return
         # A model callable may print, and stdout is for the report alone.
         with progress() as watch, contextlib.redirect_stdout(sys.stderr):
-            report, sitting = job.run(watch)
-    shape_reports.conclude(report, sitting, given, "markdown")
+            outcome = job.run(watch)
+    shape_reports.conclude(outcome, given, "markdown")
 
 
 @shape.command(epilog="Example: zicato shape check agent-shape.toml")
@@ -136,8 +136,7 @@ def check(path: Path, workspace: Path, as_json: bool, **given: Any) -> None:
 def render(report: Path, **given: Any) -> None:
     """Turn a saved JSON report, ours or jig's, into Markdown."""
     from zicato.cli import shape_reports
-    from zicato.shape.render import render_report
-    from zicato.shape.report import read_report
+    from zicato.shape.report import read_report, render_report
 
     shape_reports.guard_output(given["output"], report)
     saved = read_report(report)
@@ -157,12 +156,12 @@ def compare(before: Path, after: Path, fail_on_regression: bool, **given: Any) -
     """Show what changed between two JSON reports, with intervals."""
     from zicato.cli import shape_reports
     from zicato.shape import compare as comparing
-    from zicato.shape.render import render_comparison
     from zicato.shape.report import read_report
 
     shape_reports.guard_output(given["output"], before, after)
     found = comparing.compare(read_report(before), read_report(after))
-    shape_reports.deliver(found, render_comparison(found, given["show_holdout"]), given, "markdown")
+    page = comparing.render_comparison(found, given["show_holdout"])
+    shape_reports.deliver(found, page, given, "markdown")
     if fail_on_regression and found.reasons:
         raise InvalidInput(f"the reports are not comparable: {'; '.join(found.reasons)}")
     if fail_on_regression and found.regressions:
@@ -177,14 +176,14 @@ def compare(before: Path, after: Path, fail_on_regression: bool, **given: Any) -
 def rejudge(path: Path, source: Path, target: Path, workspace: Path, **given: Any) -> None:
     """Score stored trials again, with today's rubric and judge."""
     from zicato.cli import shape_reports
-    from zicato.shape import rejudging
+    from zicato.shape import running
 
     shape_reports.guard_output(given["output"], path, source, target)
     with _opened(path, workspace, given) as battery, contextlib.redirect_stdout(sys.stderr):
-        report, sitting = rejudging.rejudge(
+        outcome = running.rejudge(
             battery, open_workspace(workspace), source, target, given["max_usd"]
         )
-    shape_reports.conclude(report, sitting, given, "json")
+    shape_reports.conclude(outcome, given, "json")
 
 
 @shape.command("init-board", epilog="Example: zicato shape init-board --mutable help.txt")

@@ -7,15 +7,14 @@ from pydantic_core import to_json
 
 from zicato.cli.common import print_json, say
 from zicato.cli.terminal import labelled, print_lines
-from zicato.errors import InvalidInput, TryLater, ZicatoError
+from zicato.errors import InvalidInput
 from zicato.redact import redact
 from zicato.reports.figures import dollars
-from zicato.shape.render import render_report
-from zicato.shape.report import Report
+from zicato.shape.report import render_report
 from zicato.text import count
 
 if TYPE_CHECKING:
-    from zicato.shape.sitting import Sitting
+    from zicato.shape.running import BatteryOutcome
 
 
 def guard_output(output: Path | None, *inputs: Path | None) -> None:
@@ -24,6 +23,7 @@ def guard_output(output: Path | None, *inputs: Path | None) -> None:
 
 
 def deliver(value: object, markdown: str, given: dict[str, Any], default: str) -> None:
+    """Print or write the result in the form that the options, or the output's suffix, ask for."""
     output = given["output"]
     by_suffix = {".json": "json", ".md": "markdown"}.get(output.suffix) if output else None
     form = "json" if given["as_json"] else given.get("form") or by_suffix or default
@@ -37,32 +37,44 @@ def deliver(value: object, markdown: str, given: dict[str, Any], default: str) -
         say(markdown.rstrip())
 
 
-def conclude(report: Report, sitting: "Sitting", given: dict[str, Any], default: str) -> None:
+def conclude(outcome: "BatteryOutcome", given: dict[str, Any], default: str) -> None:
+    report = outcome.report
     deliver(report, render_report(report, given["show_holdout"]), given, default)
-    say(f"The judged trials are in {sitting.checkpoint.path}", err=True)
-    if sitting.stopped:
-        raise sitting.stopped
-    if lost := report.unmeasured:
-        message = f"{count(len(lost), 'trial')} could not be measured: {lost[0].reason}"
-        if not report.cells:
-            raise (TryLater if sitting.outage else ZicatoError)(message)
-        say(f"warning: {message}", err=True)
+    say(f"The judged trials are in {outcome.checkpoint}", err=True)
+    if outcome.error:
+        raise outcome.error
+    if report.unmeasured:
+        say(f"warning: {report.unmeasured_note()}", err=True)
 
 
-def tell_plan(plan: dict[str, Any], as_json: bool) -> None:
+def print_plan(plan: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(plan)
         return
-    unpriced = f", and no price for {', '.join(plan['unpriced'])}" if plan["unpriced"] else ""
-    sandbox = plan["sandbox_fault"] and f"none, so it would refuse: {plan['sandbox_fault']}"
+    sandbox = "on" if plan["sandbox"] else "off"
+    if plan["sandbox_fault"]:
+        sandbox = f"none, so it would refuse: {plan['sandbox_fault']}"
     rows = [
         ("Tool", plan["binary"]),
         ("Tasks", f"{len(plan['tasks'])}, each {count(plan['n'], 'time')} on each model"),
         *(("Model", f"{model} ({runtime})") for model, runtime in plan["runtimes"].items()),
         ("Trials", "{trials:,}: {to_run:,} to run and {to_judge:,} to judge".format_map(plan)),
         ("At once", str(plan["concurrency"])),
-        ("Sandbox", sandbox or ("on" if plan["sandbox"] else "off")),
-        ("Cost", f"roughly {dollars(plan['estimated_usd'])}{unpriced}"),
-        ("Cap", dollars(plan["max_usd"])),
+        ("Sandbox", sandbox),
+        *_money_rows(plan),
     ]
     print_lines(labelled(rows))
+
+
+def _money_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
+    cost = f"roughly {dollars(plan['estimated_usd'])}"
+    cap = dollars(plan["max_usd"])
+    if not plan["unpriced"]:
+        return [("Cost", cost), ("Cap", cap)]
+    unpriced = ", ".join(plan["unpriced"])
+    if not plan["estimated_usd"]:
+        return [("Cost", f"unknown: there is no price for {unpriced}")]
+    return [
+        ("Cost", f"{cost}, plus the calls of {unpriced}, with no known price"),
+        ("Cap", f"{cap}, on the models that have a price"),
+    ]

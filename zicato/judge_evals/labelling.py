@@ -1,20 +1,28 @@
 """Choosing recorded runs for a person to label, and writing the verdicts to an eval."""
 
+import contextlib
 import itertools
 import json
 import random
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from zicato.contract.board import read_board
 from zicato.contract.schema import validate
 from zicato.errors import InvalidInput, nearest
-from zicato.files import read_bytes, write_atomic
-from zicato.judge_evals.documents import add_to, read_json5
+from zicato.files import decode, read_bytes, write_atomic
 from zicato.judge_evals.nodes import Node
 from zicato.judge_evals.rules import RuleSpec
-from zicato.judge_evals.spaces import board_rules, epoch_space
-from zicato.judge_evals.suites import FIXTURES, EvalFile, Suite
+from zicato.judge_evals.suites import (
+    FIXTURES,
+    EvalFile,
+    Suite,
+    board_rules,
+    epoch_space,
+    parse_json5,
+    read_json5,
+)
 from zicato.workspace.records import RunFinished
 from zicato.workspace.store import Workspace
 
@@ -27,19 +35,20 @@ class Labelling:
     ) -> None:
         if path.suffix != ".json5" or path.name == FIXTURES:
             raise InvalidInput(f"{path}: an eval is a *.json5 file, other than {FIXTURES}")
-        self.workspace, self.path = workspace, path
+        self.workspace = workspace
+        self.path = path
         self.labels = EvalFile(space=path.stem, expected={})
         if path.exists():
             self.labels = validate(EvalFile, read_json5(path), path.name)
         self.suite = Suite(path.parent.absolute(), workspace)
         self.fixture = self.suite.fixtures.get(self.labels.space)
         known = self.suite.space(self.labels.space) if self.fixture or path.exists() else None
-        self.in_place = path.exists() and not self.fixture
+        self.in_place = path.exists() and not self.fixture  # the eval names an epoch as its space
         self.epoch = workspace.epoch(self.labels.space if self.in_place else epoch)
         if epoch and workspace.epoch(epoch).id != self.epoch.id:
             raise InvalidInput(f"{path} labels the epoch {self.epoch.id}; give another file")
         self.space = epoch_space(self.epoch, workspace.root)
-        self.copied = dict(known.nodes) if known else {}
+        self.copied = dict(known.nodes) if known else {}  # the runs that its space has already
         self.listed = dict(known.rules) if known else {}
         self.rules = self._chosen(rules)
         self.done = {(rule, node) for rule, own in self.labels.expected.items() for node in own}
@@ -74,15 +83,20 @@ class Labelling:
 
     def _order(self) -> list[RunFinished]:
         """Flagged and clean runs in equal shares, so that false alarms and misses both show."""
-        runs, rng = list(self.epoch.history.runs), random.Random(0)
+        runs = list(self.epoch.history.runs)
+        rng = random.Random(0)
         rng.shuffle(runs)
         kinds = {kind for rule in self.rules for kind in (rule.id, f"custom:{rule.id}")}
         kinds |= {"failed" for rule in self.rules if rule.mode == "rubric"}
-        sides: tuple[list[RunFinished], list[RunFinished]] = [], []
+        clean = []
+        flagged = []
         for run in runs:
-            sides[any(symptom.kind in kinds for symptom in run.symptoms)].append(run)
+            if any(symptom.kind in kinds for symptom in run.symptoms):
+                flagged.append(run)
+            else:
+                clean.append(run)
         # Strict alternation would tell the person what the judge said.
-        pairs = (rng.sample(pair, 2) for pair in itertools.zip_longest(*sides))
+        pairs = (rng.sample(pair, 2) for pair in itertools.zip_longest(clean, flagged))
         return [run for pair in pairs for run in pair if run]
 
     def save(self, rule: RuleSpec, node: Node, verdict: str) -> None:
@@ -97,7 +111,8 @@ class Labelling:
         add_to(self.path, ["expected", rule.id], verdict, node.id)
 
     def _copy(self, rule: RuleSpec, node: Node) -> None:
-        folder, name = self.path.parent, self.labels.space
+        folder = self.path.parent
+        name = self.labels.space
         if self.fixture is None:
             paths = {"path": f"fixtures/{name}.jsonl", "schema": f"fixtures/{name}.json5"}
             _create(folder / paths["path"], "")
@@ -106,7 +121,7 @@ class Labelling:
             add_to(folder / FIXTURES, ["spaces"], {"name": name, **paths})
             self.fixture = Suite(folder.absolute(), self.workspace).fixtures[name]
         if rule.id not in self.listed:
-            # By name, the eval follows the live board, and so measures each new wording.
+            # A rule that is listed by name follows the live board, so each new wording is measured.
             live = rule.id in board_rules(read_board(self.workspace.root / "board.jsonl"))
             whole = rule.model_dump(mode="json", exclude={"filter"}, exclude_unset=True)
             add_to(folder / self.fixture.schema_file, ["rules"], rule.id if live else whole)
@@ -122,3 +137,31 @@ class Labelling:
 def _create(path: Path, text: str) -> None:
     if not path.exists():
         write_atomic(path, text.encode())
+
+
+def add_to(path: Path, keys: Sequence[str], item: object, name: str | None = None) -> None:
+    """Add to a JSON5 file without losing a comment.
+
+    The item goes first in the list at these keys or, if it has a name, in the object there.
+    """
+    text = decode(read_bytes(path), path.name)
+    wanted = read_json5(path)
+    place = wanted
+    for key in keys:
+        place = place[key]
+    if name is None:
+        place.insert(0, item)
+    else:
+        place[name] = item
+    newline = "\r\n" if "\r\n" in text else "\n"
+    indent = newline + "  " * len(keys)
+    shown = "{" + indent + "  }" if item == {} else json.dumps(item)
+    line = f"{indent}  {'' if name is None else json.dumps(name) + ': '}{shown},"
+    # A comment or a string may look like the place, so each edit is read back.
+    for found in re.finditer(re.escape(keys[-1]) + r"""["']?\s*:\s*[\[{]( *//[^\r\n]*)?""", text):
+        edited = text[: found.end()] + line + text[found.end() :]
+        with contextlib.suppress(ValueError):
+            if parse_json5(edited) == wanted:
+                write_atomic(path.resolve(), edited.encode())
+                return
+    raise InvalidInput(f"{path.name}: cannot find where {keys[-1]!r} opens; add{line} there")

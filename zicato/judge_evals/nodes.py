@@ -26,8 +26,8 @@ Relation = Literal["parent", "sibling", "child", "ancestor", "descendant"]
 class Node:
     id: str  # never shown to a model, since people put the label in it
     data: Mapping[str, Any]
-    names: Sequence[str] = ()  # by which other nodes link to it, besides its id
-    load: Callable[[], list[Event]] | None = None  # of a run; raises InvalidInput
+    names: Sequence[str] = ()  # what other nodes may call it in a link, besides its id
+    load: Callable[[], list[Event]] | None = None  # gives a run's events, or raises InvalidInput
 
     @property
     def is_run(self) -> bool:
@@ -53,7 +53,7 @@ class Node:
         return link
 
 
-class Family:
+class NodeTree:
     """The tree that the nodes' `parent` links make."""
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
@@ -77,12 +77,12 @@ class Family:
         """Each node in scope once, with all the ways in which it is related."""
         found: dict[str, tuple[list[str], Node]] = {}
         for relation in dict.fromkeys(scope):
-            for other in self._kin(node, relation):
+            for other in self._relatives(node, relation):
                 if other is not node:
                     found.setdefault(other.id, ([], other))[0].append(relation)
         return list(found.values())
 
-    def _kin(self, node: Node, relation: Relation) -> list[Node]:
+    def _relatives(self, node: Node, relation: Relation) -> list[Node]:
         parent = self.parents.get(node.id)
         match relation:
             case "parent":
@@ -92,16 +92,17 @@ class Family:
             case "sibling":
                 return self.children[parent.id] if parent else []
         step: Relation = "parent" if relation == "ancestor" else "child"
-        reached, seen = [node], {node.id}  # links may form a cycle
+        reached = [node]
+        seen = {node.id}  # links may form a cycle
         for current in reached:
-            new = [other for other in self._kin(current, step) if other.id not in seen]
+            new = [other for other in self._relatives(current, step) if other.id not in seen]
             seen.update(other.id for other in new)
             reached += new
         return reached
 
 
-class _Page(UserModel):
-    """A document whose fields stand apart from its links."""
+class _StoredPage(UserModel):
+    """A node as structured-context stores it, with its own fields under `schemaData`."""
 
     title: str
     type: str
@@ -144,7 +145,9 @@ def _node(fields: object, where: str) -> Node:
     if type(id) not in (str, int) or id == "":
         raise InvalidInput(f"{where}: id: is required, as a string; add it")
     if "schemaData" in fields:
-        page = validate(_Page, {k: fields[k] for k in _Page.model_fields if k in fields}, where)
+        page = validate(
+            _StoredPage, {k: fields[k] for k in _StoredPage.model_fields if k in fields}, where
+        )
         data = page.model_dump(include={"title", "type", "content"}, exclude_none=True)
         return Node(str(id), data | page.schemaData, (page.title, *page.linkTargets))
     names = [str(fields["title"])] if "title" in fields else []
@@ -160,8 +163,8 @@ def _events(steps: object, where: str) -> list[Event]:
     events: list[Event] = []
     for index, step in enumerate(steps):
         for event in _step(step, f"{where}: events[{index}]"):
-            floor = events[-1].ts_ms + 1 if events else 1
-            events.append(dataclasses.replace(event, ts_ms=max(event.ts_ms, floor)))
+            earliest = events[-1].ts_ms + 1 if events else 1
+            events.append(dataclasses.replace(event, ts_ms=max(event.ts_ms, earliest)))
     return events
 
 

@@ -1,35 +1,50 @@
-"""Collecting models' judgements on some evals: concurrent, capped and resumable."""
+"""`judges eval`: collecting each provider's judgements on some evals, and reporting on them."""
 
+import asyncio
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import random
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import orjson
 from filelock import FileLock, Timeout
 
-from zicato.concurrency import map_limited
-from zicato.errors import Refused, TryLater, Unavailable, ZicatoError
+from zicato.contract.schema import validate
+from zicato.contract.settings import Models, ModelSettings, read_settings
+from zicato.errors import InvalidInput, Refused, TryLater, Unavailable, ZicatoError
 from zicato.events import Usage
 from zicato.files import write_atomic
 from zicato.grading.judging import Judgement
-from zicato.judge_evals.packing import packs
-from zicato.judge_evals.questions import ask
+from zicato.judge_evals.rules import Question, ask_model, decide_by_code
+from zicato.judge_evals.scores import EvalReport, JudgedCase, JudgementOrError, as_json, score_eval
 from zicato.judge_evals.suites import Case, Eval
-from zicato.judge_evals.trials import Trial
 from zicato.logs import log
-from zicato.models.gateway import BadReply, Caller, Gateway
-from zicato.redact import redact
-from zicato.reports.figures import dollars
+from zicato.models.calls import ModelSpec
+from zicato.models.gateway import BadReply, Gateway
 from zicato.runner.budget import Budget
+from zicato.runner.paid import ResultStore, total_usd, work_through
 from zicato.text import one_line
-from zicato.workspace.journal import LineFile
+from zicato.workspace.journal import Journal, LineFile
+from zicato.workspace.store import Workspace
+
+CODE = "code"  # stands in for the provider where a rule needs none
+ERROR_LENGTH = 300  # characters of an error that a report keeps
+
+# What one request may hold. The last two are structured-context's limits.
+MAX_NODES = 8  # few, since a garbled reply loses them all
+MAX_QUESTIONS = 40
+MAX_CHARACTERS = 128_000
+
+ShowProgress = Callable[[str, Budget], None]
+CaseBundle = list[JudgedCase]  # cases that show the same material, which is then sent only once
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class EvalOptions:
     runs: int = 3
     per_node: bool = False
     concurrency: int = 32
@@ -38,145 +53,251 @@ class Options:
 
 
 @dataclass(frozen=True)
-class _Request:
-    trial: Trial
+class _ProviderEval:
+    """The cases of one eval that need a model, as one provider judges them."""
+
+    eval: str
+    provider: str
+    cases: Sequence[JudgedCase]
+    store: ResultStore
+
+
+@dataclass(frozen=True)
+class _PlannedRequest:
+    job: _ProviderEval
     run: int
-    bundles: Sequence[Sequence[int]]  # of the trial's cases
+    bundles: Sequence[CaseBundle]
+
+
+def evaluate(
+    evals: Sequence[Eval],
+    providers: Sequence[str],
+    workspace: Workspace,
+    options: EvalOptions,
+    show: ShowProgress = lambda phase, budget: None,
+) -> list[EvalReport]:
+    specs = {name: read_provider(name, workspace.root).spec() for name in providers}
+    for_models = [eval for eval in evals if any(case.question for case in eval.cases)]
+    if for_models and not providers:
+        raise InvalidInput(
+            f"{for_models[0].name} needs a model: give --provider PROVIDER/MODEL, "
+            "or only --check the files"
+        )
+    reports = [
+        score_eval(eval.name, CODE, cases)
+        for eval in evals
+        if (cases := _judged_by_code(eval, options.runs))
+    ]
+    if not for_models:
+        return reports
+
+    gateway = Gateway(specs)
+    budget = Budget.of_dollars(options.max_usd)
+    folder = workspace.path / "judges"
+    write_atomic(folder / ".gitignore", b"*\n")
+    with contextlib.ExitStack() as stores:
+        jobs = [
+            stores.enter_context(_opened(eval, provider, spec, folder, budget, options))
+            for eval in for_models
+            for provider, spec in specs.items()
+        ]
+        asyncio.run(_ModelJudging(gateway, budget, options, show).complete(jobs))
+        by_model = [score_eval(job.eval, job.provider, job.cases, job.store.spent) for job in jobs]
+        names = [eval.name for eval in evals]
+        reports = sorted([*by_model, *reports], key=lambda report: names.index(report.eval))
+        write_atomic(folder / "last.json", orjson.dumps(as_json(reports)))
+    return reports
+
+
+def read_provider(provider: str, root: Path) -> ModelSettings:
+    """A model as zicato.toml would name it, or the role that it has there."""
+    if provider not in Models.model_fields:
+        return validate(ModelSettings, provider, "--provider")
+    settings: ModelSettings | None = getattr(read_settings(root).models, provider)
+    if settings is None:
+        raise InvalidInput(f"--provider {provider}: zicato.toml sets no models.{provider}")
+    return settings
+
+
+def _judged_by_code(eval: Eval, runs: int) -> list[JudgedCase]:
+    """Call it outside any event loop, since an async python judge needs one of its own."""
+
+    def result(case: Case) -> JudgementOrError:
+        try:
+            return decide_by_code(case.rule, case.node)
+        except (Exception, SystemExit) as error:
+            return one_line(f"the judge raised {type(error).__name__}: {error}", ERROR_LENGTH)
+
+    cases = [case for case in eval.cases if not case.question]
+    with eval.space.imports():
+        return [JudgedCase(case, [result(case) for _ in range(runs)]) for case in cases]
 
 
 @contextlib.contextmanager
-def _open_ledger(path: Path, *, fresh: bool) -> Iterator[LineFile]:
-    """What a trial has paid for so far. It outlives the command only if that does not finish."""
+def _opened(
+    eval: Eval, provider: str, spec: ModelSpec, folder: Path, budget: Budget, options: EvalOptions
+) -> Iterator[_ProviderEval]:
+    """Its store outlives the command only if that does not finish. The next one then resumes."""
+    home = folder / _digest([eval.name, provider, spec.model, spec.base_url, options.per_node])
     try:
-        lock = FileLock(path.with_suffix(".lock")).acquire(timeout=0)
+        lock = FileLock(home.with_suffix(".lock")).acquire(timeout=0)
     except Timeout:
         raise TryLater("the same eval is already running in this workspace") from None
-    with lock, contextlib.closing(LineFile(path)) as ledger:
-        if fresh:
-            path.unlink(missing_ok=True)
-        yield ledger
-        path.unlink(missing_ok=True)
+    with lock:
+        ledger = home.with_suffix(".jsonl")
+        if options.fresh:
+            shutil.rmtree(home, ignore_errors=True)
+            ledger.unlink(missing_ok=True)
+        home.mkdir(exist_ok=True)
+        with contextlib.closing(Journal(home)) as journal:
+            store = ResultStore(journal, budget)
+            budget.usd += sum(call.usd for call in store.spent)  # the cap is for the whole eval
+            _take_over_ledger(ledger, store)
+            if store.results:
+                judgements = len(store.results)
+                log.info("resuming; --fresh starts again", eval=eval.name, judgements=judgements)
+            cases = [
+                JudgedCase(case, ["not judged" for _ in range(options.runs)])
+                for case in eval.cases
+                if case.question
+            ]
+            yield _ProviderEval(eval.name, provider, cases, store)
+        shutil.rmtree(home)
 
 
-class ModelTrials:
-    def __init__(self, evals: Sequence[Eval], gateway: Gateway, options: Options) -> None:
-        self.gateway, self.options = gateway, options
-        self.ledgers: dict[Trial, LineFile] = {}
-        self.budget = Budget.of_dollars(options.max_usd)
-        self.no_logprobs: set[str] = set()
-        self.trials = [
-            Trial(eval.name, name, cases, [["not judged"] * options.runs for _ in cases])
-            for eval in evals
-            if (cases := [case for case in eval.cases if case.question])
-            for name in gateway.specs
+def _take_over_ledger(path: Path, store: ResultStore) -> None:
+    """The first release kept an unfinished eval in a file of this form, and not in a journal."""
+    calls = []
+    judged: dict[str, dict[str, object]] = {}
+    try:
+        for line in map(orjson.loads, LineFile(path).whole_lines().splitlines()):
+            if "usage" in line:
+                calls.append(Usage(**line["usage"]))
+            else:
+                judged |= line["judged"]
+    except (ValueError, TypeError, KeyError):
+        raise ZicatoError(f"{path} is damaged; start again with --fresh") from None
+    for key, judgement in judged.items():
+        store.keep(key, judgement)
+    for usage in calls:
+        store.charge(usage)
+    path.unlink(missing_ok=True)
+
+
+class _ModelJudging:
+    def __init__(
+        self, gateway: Gateway, budget: Budget, options: EvalOptions, show: ShowProgress
+    ) -> None:
+        self.gateway = gateway
+        self.budget = budget
+        self.options = options
+        self.show = show
+        self._refuse_logprobs: set[str] = set()  # providers; reasoning models do
+
+    async def complete(self, jobs: Sequence[_ProviderEval]) -> None:
+        """Fill in the result of each case in each run: from the store, or else by asking."""
+        requests = [
+            _PlannedRequest(job, run, bundles)
+            for job in jobs
+            for run in range(self.options.runs)
+            for bundles in _pack(_fill_from_store(job, run), run, self.options.per_node)
         ]
-
-    @contextlib.contextmanager
-    def recorded_in(self, folder: Path) -> Iterator[None]:
-        write_atomic(folder / ".gitignore", b"*\n")
-        with contextlib.ExitStack() as stack:
-            for trial in self.trials:
-                spec = self.gateway.specs[trial.provider]
-                job = [trial.eval, trial.provider, spec.model, spec.base_url, self.options.per_node]
-                ledger = _open_ledger(folder / f"{_digest(job)}.jsonl", fresh=self.options.fresh)
-                self.ledgers[trial] = stack.enter_context(ledger)
-            yield
-
-    async def run(self, show: Callable[[str, Budget], None]) -> list[Trial]:
-        requests: list[_Request] = []
-        for trial in self.trials:
-            paid = self._read_ledger(trial)
-            for run in range(self.options.runs):
-                requests += self._requests(trial, run, paid)
         self.budget.expected = len(requests)
-
-        async def send(request: _Request) -> None:
-            if not self._stop_reason():  # those in flight are paid for, so they finish
-                await self._send(request)
-                self.budget.finished += 1
-                show("judging", self.budget)
-
         try:
-            await map_limited(send, requests, self.options.concurrency)
+            error = await work_through(
+                self._send, requests, self.budget, concurrency=self.options.concurrency
+            )
         finally:
             await self.gateway.close()
-        if self.budget.finished < len(requests):
-            raise ZicatoError(f"{self._stop_reason()}; the judgements so far are kept")
-        return self.trials
+        if error:
+            raise error
 
-    def _stop_reason(self) -> str:
+    async def _send(self, request: _PlannedRequest) -> float | None:
         if self.options.max_usd and self.budget.unpriced:
-            return (
+            raise ZicatoError(
                 f"--max-usd cannot hold, since {min(self.budget.unpriced)} has no known price; "
                 "leave it out, or set usd_per_million in zicato.toml and use --provider ROLE"
             )
-        if self.budget.exhausted():
-            return f"reached the cap of {dollars(self.budget.caps.usd)}; raise --max-usd to go on"
-        return ""
-
-    def _read_ledger(self, trial: Trial) -> dict[str, Judgement]:
-        ledger = self.ledgers[trial]
-        paid: dict[str, Judgement] = {}
+        cases = [judged for bundle in request.bundles for judged in bundle]
+        calls: list[Usage] = []
         try:
-            for line in map(orjson.loads, ledger.whole_lines().splitlines()):
-                if "usage" in line:
-                    self._charge(trial, Usage(**line["usage"]))
-                else:
-                    paid |= {key: Judgement(**fields) for key, fields in line["judged"].items()}
-        except (ValueError, TypeError, KeyError):
-            raise ZicatoError(f"{ledger.path} is damaged; start again with --fresh") from None
-        if paid:
-            log.info("resuming; --fresh starts again", eval=trial.eval, judgements=len(paid))
-        return paid
-
-    def _charge(self, trial: Trial, usage: Usage) -> None:
-        trial.usage.append(usage)
-        self.budget.charge(usage)
-
-    def _requests(
-        self, trial: Trial, run: int, paid: Mapping[str, Judgement]
-    ) -> Iterator[_Request]:
-        unpaid = {}
-        for index, case in enumerate(trial.cases):
-            if paid and (judgement := paid.get(_key(case, run))):
-                trial.results[index][run] = judgement
-            else:
-                unpaid[index] = case
-        for bundles in packs(unpaid, seed=run, per_node=self.options.per_node):
-            yield _Request(trial, run, bundles)
-
-    async def _send(self, request: _Request) -> None:
-        trial, run = request.trial, request.run
-        indices = [index for bundle in request.bundles for index in bundle]
-        try:
-            judgements = await self._ask(request)
+            judgements = await self._ask(request, calls)
         except (BadReply, Unavailable) as error:
-            for index in indices:
-                trial.results[index][run] = one_line(str(error), 300)
-            return
-        judged = {}
-        for index, judgement in zip(indices, judgements, strict=True):
-            trial.results[index][run] = judgement
-            judged[_key(trial.cases[index], run)] = redact(vars(judgement))
-        self.ledgers[trial].append({"judged": judged})
+            for judged in cases:
+                judged.results[request.run] = one_line(str(error), ERROR_LENGTH)
+        else:
+            for judged, judgement in zip(cases, judgements, strict=True):
+                judged.results[request.run] = judgement
+                request.job.store.keep(_key(judged.case, request.run), vars(judgement))
+        self.budget.finished += 1
+        self.show("judging", self.budget)
+        return total_usd(calls)
 
-    async def _ask(self, request: _Request) -> list[Judgement]:
-        trial, name = request.trial, request.trial.provider
-
-        def charge(usage: Usage) -> None:
-            self._charge(trial, usage)
-            self.ledgers[trial].append({"usage": usage})
-
-        bundles = [[q for i in b if (q := trial.cases[i].question)] for b in request.bundles]
-        packed, logprobs = not self.options.per_node, name not in self.no_logprobs
-        caller = Caller.outside_runs("judge", charge)
+    async def _ask(self, request: _PlannedRequest, calls: list[Usage]) -> list[Judgement]:
+        provider = request.job.provider
+        logprobs = provider not in self._refuse_logprobs
         try:
-            return await ask(self.gateway, name, bundles, caller, packed=packed, logprobs=logprobs)
+            return await ask_model(
+                self.gateway,
+                provider,
+                [[_question(judged) for judged in bundle] for bundle in request.bundles],
+                request.job.store.judge_caller(calls),
+                packed=not self.options.per_node,
+                logprobs=logprobs,
+            )
         except (BadReply, Refused) as error:
             if not logprobs or "logprob" not in str(error).lower():
                 raise
-        self.no_logprobs.add(name)  # reasoning models turn such a request down
-        return await self._ask(request)
+        self._refuse_logprobs.add(provider)
+        return await self._ask(request, calls)
+
+
+def _fill_from_store(job: _ProviderEval, run: int) -> list[JudgedCase]:
+    """Returns the cases that still lack a judgement in this run."""
+    stored = job.store.results
+    missing = []
+    for judged in job.cases:
+        if stored and (fields := stored.get(_key(judged.case, run))):
+            judged.results[run] = Judgement(**fields)
+        else:
+            missing.append(judged)
+    return missing
+
+
+def _pack(cases: Sequence[JudgedCase], seed: int, per_node: bool) -> Iterator[list[CaseBundle]]:
+    """The cases of each request."""
+    bundles: dict[object, CaseBundle] = defaultdict(list)
+    for judged in cases:
+        if _question(judged).rubric:
+            yield [[judged]]
+        else:
+            bundles[judged.case.node.id, _question(judged).parts].append(judged)
+    # People list nodes by label, so the order of a file would give labels away.
+    order = sorted(bundles.values(), key=lambda bundle: bundle[0].case.node.id)
+    random.Random(seed).shuffle(order)
+    most_nodes = 1 if per_node else MAX_NODES
+    pack: list[CaseBundle] = []
+    questions = 0
+    characters = 0
+    for bundle in order:
+        question = _question(bundle[0])
+        more = len(bundle) * len(question.parts)
+        full = questions + more > MAX_QUESTIONS or characters + question.size > MAX_CHARACTERS
+        if pack and (full or len(pack) == most_nodes):
+            yield pack
+            pack = []
+            questions = 0
+            characters = 0
+        pack.append(bundle)
+        questions += more
+        characters += question.size
+    if pack:
+        yield pack
+
+
+def _question(judged: JudgedCase) -> Question:
+    assert judged.case.question, "a case without one is judged by code"
+    return judged.case.question
 
 
 def _key(case: Case, run: int) -> str:
@@ -184,5 +305,5 @@ def _key(case: Case, run: int) -> str:
     return _digest([run, case.node.id, case.question])
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]

@@ -2,48 +2,99 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_serializer
 from pydantic.alias_generators import to_camel
 
 from zicato.grading.judging import Judgement
 from zicato.judge_evals.rules import MISSING_CONTEXT
 from zicato.judge_evals.suites import Case
-from zicato.judge_evals.trials import Result, Trial
+from zicato.redact import redact
 from zicato.stats import Interval, cohen_kappa, mean_interval
+from zicato.workspace.records import Spent
 
-CLOSEST = 3
+CLOSEST_SHOWN = 3  # for each rule, as structured-context shows
+ALL_RULES = "*"  # the id of the score over all of an eval's rules
 
-Row = tuple[Case, Sequence[Result]]
+JudgementOrError = Judgement | str
+
+
+@dataclass(frozen=True)
+class JudgedCase:
+    case: Case
+    results: list[JudgementOrError]  # one for each run
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        return [result for result in self.results if isinstance(result, Judgement)]
+
+    @property
+    def verdicts(self) -> list[str]:
+        return [judgement.verdict for judgement in self.judgements]
+
+    @property
+    def agreement(self) -> float:
+        return sum(verdict in self.case.accepted for verdict in self.verdicts) / len(self.results)
+
+    @property
+    def has_errors(self) -> bool:
+        return len(self.judgements) < len(self.results)
+
+    @property
+    def is_stable(self) -> bool:
+        return not self.has_errors and len(set(self.verdicts)) == 1
+
+    @property
+    def probabilities(self) -> list[float]:
+        """Of an accepted verdict, in each judgement that has probabilities."""
+        return [
+            sum(judgement.probabilities.get(verdict, 0.0) for verdict in self.case.accepted)
+            for judgement in self.judgements
+            if judgement.probabilities
+        ]
+
+    @property
+    def alarms(self) -> list[bool]:
+        """For each judgement, whether its verdict is a failing one."""
+        failing = self.case.rule.failing
+        return [verdict in failing for verdict in self.verdicts]
+
+    @property
+    def should_fail(self) -> bool | None:
+        """None if the label accepts a passing verdict and a failing one, or neither."""
+        failing = self.case.rule.failing
+        sides = {verdict in failing for verdict in self.case.accepted if verdict != MISSING_CONTEXT}
+        return sides.pop() if len(sides) == 1 else None
 
 
 class _Reported(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True)
 
 
-class Miss(_Reported):
+class MissedCase(_Reported):
     node_id: str
     expected: tuple[str, ...]
     got: list[str]
     evidence: str | None
 
 
-class Close(_Reported):
+class CloseCase(_Reported):
     node_id: str
     probability: float
 
 
-class Score(_Reported):
+class RuleScore(_Reported):
     rule_id: str
     cases: int
     runs: int
     agreement: float
-    agreement_interval: tuple[float, float]
+    agreement_interval: Interval
     stable: float
     expected_probability: float | None
-    with_probabilities: int  # judgements
+    with_probabilities: int  # how many judgements have them
     kappa: float | None
     false_alarm_rate: Interval | None
     miss_rate: Interval | None
@@ -52,115 +103,115 @@ class Score(_Reported):
     confusion: dict[str, dict[str, int]]  # judgements by label, then by verdict
     reserved: int
     errors: int
-    misses: list[Miss]
-    closest: list[Close]
+    misses: list[MissedCase]
+    closest: list[CloseCase]
+
+    @field_serializer("agreement_interval")
+    def _bounds(self, interval: Interval) -> tuple[float, float]:
+        return interval.low, interval.high
 
 
-class Report(_Reported):
+class EvalReport(_Reported):
     eval: str
     provider: str
-    scores: list[Score]
-    overall: Score  # of all its rules together
+    scores: list[RuleScore]
+    overall: RuleScore  # of all its rules together
     requests: int
     tokens: int
     usd: float | None  # None: the price is unknown
     runs: list[list[dict[str, Any]]]
 
 
-def report(trial: Trial) -> Report:
-    rows: list[Row] = list(zip(trial.cases, trial.results, strict=True))
+def score_eval(
+    eval: str, provider: str, cases: Sequence[JudgedCase], calls: Sequence[Spent] = ()
+) -> EvalReport:
     by_rule = defaultdict(list)
-    for row in rows:
-        by_rule[row[0].rule.id].append(row)
-    prices = [usage.usd for usage in trial.usage]
-    return Report(
-        eval=trial.eval,
-        provider=trial.provider,
-        scores=[score(rule_id, own) for rule_id, own in by_rule.items()],
-        overall=score("*", rows).model_copy(update={"misses": [], "closest": []}),
-        requests=len(trial.usage),
-        tokens=sum(usage.tokens for usage in trial.usage),
-        usd=None if None in prices else sum(filter(None, prices)),
+    for judged in cases:
+        by_rule[judged.case.rule.id].append(judged)
+    return EvalReport(
+        eval=eval,
+        provider=provider,
+        scores=[score_rule(rule_id, of_rule) for rule_id, of_rule in by_rule.items()],
+        overall=score_rule(ALL_RULES, cases).model_copy(update={"misses": [], "closest": []}),
+        requests=len(calls),
+        tokens=sum(call.tokens for call in calls),
+        usd=None if any(call.unpriced for call in calls) else sum(call.usd for call in calls),
         runs=[
-            [_record(case, result) for case, result in zip(trial.cases, run, strict=True)]
-            for run in zip(*trial.results, strict=True)
+            [_run_entry(judged.case, judged.results[run]) for judged in cases]
+            for run in range(len(cases[0].results))
         ],
     )
 
 
-def score(rule_id: str, rows: Sequence[Row]) -> Score:
+def score_rule(rule_id: str, cases: Sequence[JudgedCase]) -> RuleScore:
     """A case enters each interval once, as its mean over the runs: repeats are not new evidence."""
-    agreed, misses, closest = [], [], []
-    chances: list[float] = []
-    false_alarms: list[list[bool]] = []
-    caught: list[list[bool]] = []
-    pairs: list[tuple[str, str]] = []
-    stable = errors = reserved = 0
-    for case, results in rows:
-        judged = [result for result in results if isinstance(result, Judgement)]
-        verdicts = [judgement.verdict for judgement in judged]
-        agreed.append(sum(verdict in case.accepted for verdict in verdicts) / len(results))
-        errors += len(judged) < len(results)
-        stable += len(judged) == len(results) and len(set(verdicts)) == 1
-        reserved += verdicts.count(MISSING_CONTEXT)
-        own = [
-            sum(judgement.probabilities.get(verdict, 0.0) for verdict in case.accepted)
-            for judgement in judged
-            if judgement.probabilities
-        ]
-        chances += own
-        if agreed[-1] < 1:
-            misses.append(_miss(case, results))
-        elif own:
-            closest.append(Close(node_id=case.node.id, probability=fmean(own)))
-        if len(case.accepted) == 1:
-            pairs += [(case.accepted[0], verdict) for verdict in verdicts]
-        failing = case.rule.failing
-        alarms = [verdict in failing for verdict in verdicts]
-        due = {verdict in failing for verdict in case.accepted if verdict != MISSING_CONTEXT}
-        if alarms and len(due) == 1:
-            (caught if True in due else false_alarms).append(alarms)
+    agreement = mean_interval([judged.agreement for judged in cases], 0, 1)
+    probabilities = [chance for judged in cases for chance in judged.probabilities]
+    closest = [
+        CloseCase(node_id=judged.case.node.id, probability=fmean(judged.probabilities))
+        for judged in cases
+        if judged.agreement == 1 and judged.probabilities
+    ]
 
-    agreement = mean_interval(agreed, 0, 1)
-    miss_rate = _rate([[not alarm for alarm in alarms] for alarms in caught])
-    right, wrong = sum(map(sum, caught)), sum(map(sum, false_alarms))
+    alarms_due = [judged.alarms for judged in cases if judged.should_fail is True]
+    alarms_not_due = [judged.alarms for judged in cases if judged.should_fail is False]
+    miss_rate = _rate([[not alarm for alarm in alarms] for alarms in alarms_due])
+    true_alarms = sum(map(sum, alarms_due))
+    all_alarms = true_alarms + sum(map(sum, alarms_not_due))
+
+    pairs = [
+        (judged.case.accepted[0], verdict)
+        for judged in cases
+        if len(judged.case.accepted) == 1
+        for verdict in judged.verdicts
+    ]
     confusion: dict[str, dict[str, int]] = defaultdict(dict)
     for (label, verdict), number in sorted(Counter(pairs).items()):
         confusion[label][verdict] = number
-    return Score(
+
+    return RuleScore(
         rule_id=rule_id,
-        cases=len(rows),
-        runs=len(rows[0][1]),
+        cases=len(cases),
+        runs=len(cases[0].results),
         agreement=agreement.value,
-        agreement_interval=(agreement.low, agreement.high),
-        stable=stable / len(rows),
-        expected_probability=fmean(chances) if chances else None,
-        with_probabilities=len(chances),
+        agreement_interval=agreement,
+        stable=fmean(judged.is_stable for judged in cases),
+        expected_probability=fmean(probabilities) if probabilities else None,
+        with_probabilities=len(probabilities),
         kappa=cohen_kappa(pairs),
-        false_alarm_rate=_rate(false_alarms),
+        false_alarm_rate=_rate(alarms_not_due),
         miss_rate=miss_rate,
-        precision=right / (right + wrong) if right + wrong else None,
+        precision=true_alarms / all_alarms if all_alarms else None,
         recall=1 - miss_rate.value if miss_rate else None,
         confusion=confusion,
-        reserved=reserved,
-        errors=errors,
-        misses=misses,
-        closest=sorted(closest, key=lambda close: close.probability)[:CLOSEST],
+        reserved=sum(judged.verdicts.count(MISSING_CONTEXT) for judged in cases),
+        errors=sum(judged.has_errors for judged in cases),
+        misses=[_missed(judged) for judged in cases if judged.agreement < 1],
+        closest=sorted(closest, key=lambda close: close.probability)[:CLOSEST_SHOWN],
     )
 
 
+def as_json(reports: Sequence[EvalReport]) -> list[dict[str, Any]]:
+    return redact([r.model_dump(mode="json", by_alias=True, exclude_none=True) for r in reports])
+
+
 def _rate(cases: Sequence[Sequence[bool]]) -> Interval | None:
-    return mean_interval([fmean(case) for case in cases], 0, 1) if cases else None
+    """Over the cases that got any verdict."""
+    means = [fmean(runs) for runs in cases if runs]
+    return mean_interval(means, 0, 1) if means else None
 
 
-def _miss(case: Case, results: Sequence[Result]) -> Miss:
-    got = [r.verdict if isinstance(r, Judgement) else f"error: {r}" for r in results]
-    wrong = (r for r in results if isinstance(r, Judgement) and r.verdict not in case.accepted)
-    evidence = next((judgement.evidence for judgement in wrong), "")
-    return Miss(node_id=case.node.id, expected=case.accepted, got=got, evidence=evidence or None)
+def _missed(judged: JudgedCase) -> MissedCase:
+    case = judged.case
+    got = [r.verdict if isinstance(r, Judgement) else f"error: {r}" for r in judged.results]
+    wrong = [one for one in judged.judgements if one.verdict not in case.accepted]
+    evidence = wrong[0].evidence if wrong else ""
+    return MissedCase(
+        node_id=case.node.id, expected=case.accepted, got=got, evidence=evidence or None
+    )
 
 
-def _record(case: Case, result: Result) -> dict[str, Any]:
+def _run_entry(case: Case, result: JudgementOrError) -> dict[str, Any]:
     fields = {"error": result} if isinstance(result, str) else vars(result)
     shown = {key: value for key, value in fields.items() if value}
     return {"nodeId": case.node.id, "ruleId": case.rule.id, "result": shown}

@@ -11,11 +11,16 @@ from pydantic import TypeAdapter
 from zicato.contract.settings import ModelSettings
 from zicato.errors import InvalidInput, TryLater, Unavailable, nearest
 from zicato.files import read_text, toml_value, write_new
-from zicato.judge_evals.questions import Question, ask
+from zicato.judge_evals.rules import Question, ask_model
 from zicato.judge_evals.suites import Case, Eval
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import BadReply, Caller, Gateway
 from zicato.session import Session
+
+SECONDS_PER_REQUEST = 300  # enough for a slow local model
+# In characters. An entry's id is its rule's and then its node's, and is a folder name too.
+RULE_ID_LENGTH = 40
+NAME_LENGTH = 100
 
 _QUESTION = TypeAdapter(Question)
 
@@ -91,9 +96,9 @@ def _entry(case: Case, wording: str, taken: set[str]) -> dict[str, object]:
     question = _reworded(case.question, "see the wording")
     verdicts = "|".join(map(re.escape, case.accepted))
     return {
-        "id": _unique(f"{case.rule.id[:40]}-{case.node.id}", taken),
+        "id": _unique(f"{case.rule.id[:RULE_ID_LENGTH]}-{case.node.id}", taken),
         "kind": "single_turn",
-        "wall_clock_budget_seconds": 300 * len(question.parts),
+        "wall_clock_budget_seconds": SECONDS_PER_REQUEST * len(question.parts),
         "tags": [case.rule.id],
         "input": f"Judge by {wording}:\n{context}\n{text}",  # for people and the proposer to read
         "context": {"wording": wording, "question": _QUESTION.dump_json(question).decode()},
@@ -104,8 +109,9 @@ def _entry(case: Case, wording: str, taken: set[str]) -> dict[str, object]:
 
 def _unique(name: str, taken: set[str]) -> str:
     """A name that is safe for a file, and that no other has whatever the letter case."""
-    stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:100].lstrip("-") or "rule"
-    name, number = stem, 1
+    stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:NAME_LENGTH].lstrip("-") or "rule"
+    name = stem
+    number = 1
     while name in taken:
         number += 1
         name = f"{stem}-{number}"
@@ -129,8 +135,9 @@ async def verdict(wording: Path, session: Session) -> str:
     question = _reworded(question, read_text(wording).strip())
     # The run's own gateway has waited out any outage already, so this one has no patience.
     gateway = Gateway({"judge": ModelSpec(f"{__name__}:harness_model")}, patience=0)
+    caller = Caller("judge", lambda event: None)  # that gateway counts the cost, too
     try:
-        (result,) = await ask(gateway, "judge", [[question]], Caller("judge", lambda event: None))
+        (result,) = await ask_model(gateway, "judge", [[question]], caller)
     except (BadReply, TryLater) as error:
         raise Unavailable(f"the judge gave no verdict: {error}") from error
     return f"{result.verdict}: {result.evidence}"

@@ -7,16 +7,13 @@ from typing import Any
 
 from zicato.errors import InvalidInput
 from zicato.files import toml_value, write_new
-from zicato.shape.battery import Battery, Section, Task
-from zicato.shape.plan import ENTRYPOINT, Plan, plan_for
-from zicato.shape.running import entry_id
+from zicato.shape.battery import Battery, BatteryTask, Section, TrialSettings
+from zicato.shape.fixture import BatteryFiles, read_files
 from zicato.shape.sandbox import require_sandbox
-from zicato.shape.seating import runtime_of
-from zicato.shape.specimen import Specimen, read_specimen
 from zicato.shape.tool import full_path
+from zicato.shape.trial import ENTRYPOINT, MODULE
 
-_MODULE = ENTRYPOINT.partition(":")[0]
-_MARKER = b"zicato:" + b"mutable"  # in two, or this file would hold a marker
+_MARKER = b"zicato:" + b"mutable"  # split, so that this file holds no marker itself
 
 _BRIEF = """\
 # Brief
@@ -34,19 +31,20 @@ _DONE = "The agent does what the user asked, and its answer agrees with the outp
 def init_board(
     battery: Battery, mutable: Sequence[str] = (), sandbox: bool = True
 ) -> tuple[list[Path], list[str]]:
-    """Write the project beside the battery, for its first model. Gives the files and the texts."""
-    root, config = battery.root, battery.config
+    """Write the project, for the first model. Returns the files written and those to evolve."""
+    root = battery.root
+    config = battery.config
     model = config.run.models[0]
-    runtime = runtime_of(battery, model)
+    runtime = battery.runtime(model)
     if sandbox:
         require_sandbox(runtime)
-    specimen = read_specimen(battery)
-    whole, marked = _evolving(specimen, mutable)
+    copied = read_files(battery)
+    whole, marked = _files_to_evolve(copied, mutable)
     entries = [
-        _entry(section, task, plan_for(config, task, battery.spec(model).name, runtime, sandbox))
+        _entry(section, task, battery.trial_settings(task, model, sandbox))
         for section, task in battery.tasks
     ]
-    tops = sorted({name.partition("/")[0] for name in specimen.tree})
+    tops = sorted({name.partition("/")[0] for name in copied.tree})
     roles = {"harness": model} if runtime == "builtin" else {}
     roles |= {"auxiliary": config.judge.model, "proposer": model}
     settings: dict[str, dict[str, Any]] = {
@@ -54,7 +52,7 @@ def init_board(
             "entrypoint": ENTRYPOINT,
             "source": tops if config.fixture.files == (".",) else config.fixture.files,
             "mutable": whole,
-            "preload": [_MODULE],
+            "preload": [MODULE],
             "concurrency": config.run.concurrency,
         },
         "models": {
@@ -71,24 +69,28 @@ def init_board(
     return [root / name for name in files], [*whole, *marked]
 
 
-def _evolving(specimen: Specimen, named: Sequence[str]) -> tuple[list[str], list[str]]:
+def _files_to_evolve(files: BatteryFiles, named: Sequence[str]) -> tuple[list[str], list[str]]:
     """The files to evolve whole, and those with markers in them."""
-    root, skill, tool = specimen.battery.root, specimen.battery.config.subject.skill, specimen.tool
-    copied = {root / name: name for name in specimen.tree}
+    root = files.battery.root
+    skill = files.battery.config.subject.skill
+    tool = files.tool
+    copied = {root / name: name for name in files.tree}
     whole = []
     for name in named or filter(None, [skill]):
         if (path := full_path(name, root)) not in copied:
             raise InvalidInput(f"{name} is not among the files in {root} that a trial gets")
         whole.append(copied[path])
-    marked = [name for name, file in specimen.tree.items() if _MARKER in file.data]
+    marked = [name for name, file in files.tree.items() if _MARKER in file.data]
     if not (whole or marked):
         raise InvalidInput(
             "there is nothing to evolve: pass --mutable with the file of the tool's help text, "
             "or name a skill file in subject.skill"
         )
-    own = Path(tool.program) in copied or (tool.code and Path(tool.code).is_relative_to(root))
+    code_is_here = bool(tool.code) and Path(tool.code).is_relative_to(root)
+    if code_is_here or Path(tool.program) in copied:
+        return whole, marked
     for name in whole:
-        if not own and not (skill and root / name == full_path(skill, root)):
+        if not (skill and root / name == full_path(skill, root)):
             raise InvalidInput(
                 f"trials would run {tool.program}, which no edit to {name} can change; point "
                 "subject.binary at a script in this folder, or evolve a subject.skill file"
@@ -96,22 +98,22 @@ def _evolving(specimen: Specimen, named: Sequence[str]) -> tuple[list[str], list
     return whole, marked
 
 
-def _entry(section: Section, task: Task, plan: Plan) -> dict[str, Any]:
+def _entry(section: Section, task: BatteryTask, settings: TrialSettings) -> dict[str, Any]:
     judges = [
-        {"name": f"{entry_id(task).lower().lstrip('_')}-{number}", "mode": "inline", "body": text}
+        {"name": f"{task.entry_id.lower().lstrip('_')}-{number}", "mode": "inline", "body": text}
         for number, text in enumerate(task.success_criteria, 1)
     ]
     if not task.verify:
         judges.append({"name": "done", "mode": "inline", "body": _DONE, "severity": "critical"})
     return {
-        "id": entry_id(task),
+        "id": task.entry_id,
         "kind": "single_turn",
         "input": task.prompt,
         "tags": [section],
-        "wall_clock_budget_seconds": plan.budget_seconds,
-        "expectation": {"kind": "predicate", "spec": f"{_MODULE}:score"},
+        "wall_clock_budget_seconds": settings.budget_seconds,
+        "expectation": {"kind": "predicate", "spec": f"{MODULE}:score"},
         "judges": judges,
-        "context": plan.context(),
+        "context": settings.context(),
     }
 
 

@@ -8,28 +8,27 @@ from dataclasses import dataclass, field
 
 from zicato.errors import InvalidInput
 from zicato.shape.battery import Battery
+from zicato.shape.fixture import TrialFolder, read_files
 from zicato.shape.sandbox import sandbox_fault
-from zicato.shape.specimen import read_specimen
-from zicato.shape.stage import Stage
 from zicato.text import one_line
 
 _VERSION = re.compile(r"(?<![\d.])\d+(?:\.\d+)+(?:-[\w.]+)?")
 
 
 @dataclass
-class Findings:
+class BatteryCheck:
     subject: str
     tuning: int
     holdout: int
     binary: str | None = None
     commands: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # among them, all that could not be checked
+    warnings: list[str] = field(default_factory=list)  # these include whatever could not be checked
 
 
-def check(battery: Battery) -> Findings:
+def check(battery: Battery) -> BatteryCheck:
     config = battery.config
-    found = Findings(config.subject.name, len(config.tasks.tuning), len(config.tasks.holdout))
+    found = BatteryCheck(config.subject.name, len(config.tasks.tuning), len(config.tasks.holdout))
     found.warnings += battery.warnings
     for name in (*config.run.models, *config.judge.raters):
         battery.model(name)
@@ -47,19 +46,20 @@ def check(battery: Battery) -> Findings:
             raise
         found.warnings.append(f"the tool was not checked: {error}")
         return found
-    with read_specimen(battery).staged(confined=not fault) as stage:
-        _check_version(config.subject.version_pin, stage, found)
-        found.commands = sorted(stage.manual.commands() - stage.manual.page().aliases - {"help"})
+    with read_files(battery).without_fixture(confined=not fault) as folder:
+        _check_version(config.subject.version_pin, folder, found)
+        found.commands = sorted(folder.help.commands() - folder.help.page().aliases - {"help"})
         if config.commands.top_level:
-            found.problems += _command_drift(config.commands.top_level, found.commands, stage)
+            found.problems += _command_drift(config.commands.top_level, found.commands, folder)
     return found
 
 
-def _check_version(pin: str | None, stage: Stage, found: Findings) -> None:
+def _check_version(pin: str | None, folder: TrialFolder, found: BatteryCheck) -> None:
     if not pin:
         return
-    status, said = stage.ask(["--version"])
-    pinned, versions = _VERSION.search(pin), _VERSION.findall(said)
+    status, said = folder.ask(["--version"])
+    pinned = _VERSION.search(pin)
+    versions = _VERSION.findall(said)
     if status == 0 and not pinned and pin in said:
         return
     if status != 0 or not (pinned and versions):
@@ -68,16 +68,18 @@ def _check_version(pin: str | None, stage: Stage, found: Findings) -> None:
         found.problems.append(f"subject.version_pin: {pin!r}, but the tool is {one_line(said)!r}")
 
 
-def _command_drift(declared: tuple[str, ...], listed: list[str], stage: Stage) -> Iterator[str]:
+def _command_drift(
+    declared: tuple[str, ...], listed: list[str], folder: TrialFolder
+) -> Iterator[str]:
     for name in declared:
-        if name not in stage.manual.commands() and not stage.manual.has(name):
+        if name not in folder.help.commands() and not folder.help.has(name):
             yield f"commands.top_level: the tool has no command {name!r}"
     for name in listed:
         if name not in declared:
             yield f"commands.top_level: {name!r} is missing, and the tool has it"
 
 
-def _check_seals(battery: Battery, found: Findings) -> None:
+def _check_seals(battery: Battery, found: BatteryCheck) -> None:
     """A tag must exist. A task that the battery held at its tag must still have that prompt."""
 
     def git(*arguments: str) -> str | None:
@@ -94,8 +96,8 @@ def _check_seals(battery: Battery, found: Findings) -> None:
             ids = ", ".join(task.id for _, task in tasks)
             # In a folder of a larger repository, the tags may be another project's.
             stem = re.split(r"\d", tag)[0]
-            own = (battery.root / ".git").exists() or any(name.startswith(stem) for name in tags)
-            notes = found.problems if own else found.warnings
+            ours = (battery.root / ".git").exists() or any(name.startswith(stem) for name in tags)
+            notes = found.problems if ours else found.warnings
             notes.append(f"sealed_against_tag: there is no git tag {tag!r} (for {ids})")
             continue
         sealed = _prompts(git("show", f"refs/tags/{tag}:./{battery.path.name}") or "")

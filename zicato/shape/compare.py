@@ -1,26 +1,45 @@
 """`shape compare`: what changed between two reports, on the cells that both measured."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from zicato.shape.battery import SECTIONS, Section
-from zicato.shape.report import AMOUNTS, RATES, Cell, Report
-from zicato.stats import Sample, difference_interval
+from pydantic import BaseModel, model_serializer
 
-GATED = ("score", "first_try", "completion")
+from zicato.reports.figures import NO_FIGURE, markdown_table
+from zicato.shape.battery import SECTIONS, Section
+from zicato.shape.report import (
+    AMOUNTS,
+    FIGURES,
+    HOLDOUT_NOTE,
+    RATES,
+    SECTION_TITLES,
+    CellSummary,
+    ShapeReport,
+    bullets,
+)
+from zicato.stats import Interval, Sample, difference_interval
+from zicato.text import markdown
+
+GATED = ("score", "first_try", "completion")  # the figures whose fall is a regression
 FALSE_ALARMS = 0.05  # the chance, over all the gated figures, of a regression that is only noise
 
-Pair = tuple[Cell, Cell]
+CellPair = tuple[CellSummary, CellSummary]  # before and after
 
 
-@dataclass(frozen=True)
-class Change:
+class FigureChange(BaseModel):
     before: float
     after: float
-    value: float
-    low: float | None = None  # None: a report of jig's has no spread for this figure
-    high: float | None = None
+    interval: Interval | None = None  # None: a report of jig's has no spread for this figure
+
+    @property
+    def value(self) -> float:
+        return self.interval.value if self.interval else self.after - self.before
+
+    @model_serializer
+    def _flattened(self) -> dict[str, float | None]:
+        fields = {"before": self.before, "after": self.after, "value": self.value}
+        return fields | (vars(self.interval) if self.interval else {"low": None, "high": None})
 
 
 @dataclass(frozen=True)
@@ -28,25 +47,26 @@ class CellChange:
     section: Section
     task_id: str
     model: str
-    changes: dict[str, Change]
+    changes: dict[str, FigureChange]
     newly_invented: list[str]
     no_longer_invented: list[str]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReportComparison:
     subject: str
     comparable: bool
-    reasons: list[str]  # why not
+    reasons: list[str]  # why they are not comparable
     notes: list[str]
     regressions: list[str]
-    tuning: dict[str, Change]
-    holdout: dict[str, Change]
+    tuning: dict[str, FigureChange]
+    holdout: dict[str, FigureChange]
     cells: list[CellChange]
 
 
-def compare(before: Report, after: Report) -> Comparison:
-    old, new = _measured_cells(before), _measured_cells(after)
+def compare(before: ShapeReport, after: ShapeReport) -> ReportComparison:
+    old = _measured_cells(before)
+    new = _measured_cells(after)
     pairs = [(old[key], new[key]) for key in old if key in new]
     groups = {name: [pair for pair in pairs if pair[0].section == name] for name in SECTIONS}
     changes = {name: _changes(group) for name, group in groups.items()}
@@ -64,7 +84,7 @@ def compare(before: Report, after: Report) -> Comparison:
         notes.append("n differs between the reports; the intervals allow for that")
     if before.tool_digest and before.tool_digest == after.tool_digest:
         notes.append("both reports are of the same tool and fixture")
-    return Comparison(
+    return ReportComparison(
         subject=after.subject,
         comparable=not reasons,
         reasons=reasons,
@@ -76,12 +96,14 @@ def compare(before: Report, after: Report) -> Comparison:
     )
 
 
-def _measured_cells(report: Report) -> dict[tuple[Section, str, str], Cell]:
+def _measured_cells(report: ShapeReport) -> dict[tuple[Section, str, str], CellSummary]:
     cells = (cell for cell in report.cells if cell.n and cell.mean_score is not None)
     return {(cell.section, cell.task_id, cell.model): cell for cell in cells}
 
 
-def _differences(before: Report, after: Report, pairs: Sequence[Pair]) -> Iterator[str]:
+def _differences(
+    before: ShapeReport, after: ShapeReport, pairs: Sequence[CellPair]
+) -> Iterator[str]:
     for name in ("subject", "judge_model", "generator"):
         if (one := getattr(before, name)) != (two := getattr(after, name)):
             yield f"the {name.replace('_', ' ')} differs: {one} and {two}"
@@ -92,9 +114,17 @@ def _differences(before: Report, after: Report, pairs: Sequence[Pair]) -> Iterat
             yield f"{old.model} ran on different runtimes: {old.runtime} and {new.runtime}"
         if old.conditions and new.conditions and old.conditions != new.conditions:
             yield f"the prompt, checks, rubric or limits of {old.task_id} differ"
+        elif old.max_turns != new.max_turns and (_was_cut(before, old) or _was_cut(after, new)):
+            yield f"a trial of {old.task_id} was stopped by a limit on turns that the other lacks"
 
 
-def _sample(cell: Cell, name: str) -> Sample | None:
+def _was_cut(report: ShapeReport, cell: CellSummary) -> bool:
+    """Whether the limit on turns stopped any trial of this cell."""
+    wanted = {"task_id": cell.task_id, "model": cell.model, "terminal_reason": "max_turns"}
+    return any(wanted.items() <= trial.items() for trial in report.trials)
+
+
+def _sample(cell: CellSummary, name: str) -> Sample | None:
     if metric := cell.metrics.get(name):
         return Sample(metric.n, metric.value, metric.stddev)
     if name == "score" and cell.mean_score is not None:
@@ -103,25 +133,28 @@ def _sample(cell: Cell, name: str) -> Sample | None:
 
 
 def _share(rate: float, n: int) -> Sample:
+    """A share of n trials, as a sample of zeros and ones."""
     return Sample(n, rate, (abs(rate * (1 - rate)) * n / max(n - 1, 1)) ** 0.5)
 
 
-def _matched(pairs: Sequence[Pair], name: str) -> tuple[list[Sample], list[Sample]]:
+def _matched(pairs: Sequence[CellPair], name: str) -> tuple[list[Sample], list[Sample]]:
     both = [(a, b) for one, two in pairs if (a := _sample(one, name)) and (b := _sample(two, name))]
     return [a for a, _ in both], [b for _, b in both]
 
 
-def _change(old: Sequence[Sample], new: Sequence[Sample], bounded: bool = True) -> Change:
+def _change(old: Sequence[Sample], new: Sequence[Sample], bounded: bool = True) -> FigureChange:
     span = 1.0 if bounded else max(sample.mean for sample in (*old, *new))
     interval = difference_interval(old, new, span)
-    low, high = interval.low, interval.high
-    before, after = (fmean(sample.mean for sample in side) for side in (old, new))
     if bounded:
-        low, high = max(low, -1.0), min(high, 1.0)
-    return Change(before, after, interval.value, low, high)
+        interval = Interval(interval.value, max(interval.low, -1.0), min(interval.high, 1.0))
+    return FigureChange(
+        before=fmean(sample.mean for sample in old),
+        after=fmean(sample.mean for sample in new),
+        interval=interval,
+    )
 
 
-def _changes(pairs: Sequence[Pair]) -> dict[str, Change]:
+def _changes(pairs: Sequence[CellPair]) -> dict[str, FigureChange]:
     """Each cell weighs the same, so trials lost from one cell cannot move the whole."""
     changes = {}
     for name in RATES | AMOUNTS:
@@ -129,18 +162,17 @@ def _changes(pairs: Sequence[Pair]) -> dict[str, Change]:
         if old:
             changes[name] = _change(old, new, name in RATES)
         elif name in ("tokens", "turns") and pairs:
-            before, after = (
-                fmean(getattr(cell, f"mean_{name}") or 0 for cell in side)
-                for side in zip(*pairs, strict=True)
+            changes[name] = FigureChange(
+                before=fmean(getattr(cell, f"mean_{name}") or 0 for cell, _ in pairs),
+                after=fmean(getattr(cell, f"mean_{name}") or 0 for _, cell in pairs),
             )
-            changes[name] = Change(before, after, after - before)
     return changes
 
 
 def _completion(
-    before: Report, after: Report, section: Section, pairs: Sequence[Pair]
-) -> dict[str, Change]:
-    """jig gives completion for a whole battery only, which will do if no cell was left out."""
+    before: ShapeReport, after: ShapeReport, section: Section, pairs: Sequence[CellPair]
+) -> dict[str, FigureChange]:
+    """jig gives completion only for a whole section, so it is usable only if no cell is missing."""
     sides = []
     for report, cells in zip((before, after), zip(*pairs, strict=True), strict=True):
         summary = report.summary(section)
@@ -151,22 +183,81 @@ def _completion(
 
 
 def _regressions(
-    groups: dict[Section, list[Pair]], changes: dict[Section, dict[str, Change]]
+    groups: dict[Section, list[CellPair]], changes: dict[Section, dict[str, FigureChange]]
 ) -> list[str]:
     tests = [
         (section, name, *_matched(groups[section], name)) for section in groups for name in GATED
     ]
-    tests = [test for test in tests if test[2]]
+    tests = [(section, name, old, new) for section, name, old, new in tests if old]
+    # Bonferroni's correction. Only a fall counts, so each test uses one tail of its interval.
+    level = 1 - 2 * FALSE_ALARMS / max(len(tests), 1)
     return [
         f"{section} {name.replace('_', ' ')} fell by {-changes[section][name].value:.2f}"
         for section, name, old, new in tests
-        if difference_interval(old, new, 1.0, level=1 - 2 * FALSE_ALARMS / len(tests)).high < 0
+        if difference_interval(old, new, 1.0, level=level).high < 0
     ]
 
 
-def _cell_change(old: Cell, new: Cell) -> CellChange:
-    before, after = ({*cell.invented_commands, *cell.invented_flags} for cell in (old, new))
+def _cell_change(old: CellSummary, new: CellSummary) -> CellChange:
+    before = {*old.invented_commands, *old.invented_flags}
+    after = {*new.invented_commands, *new.invented_flags}
     changes = _changes([(old, new)])
     return CellChange(
         old.section, old.task_id, old.model, changes, sorted(after - before), sorted(before - after)
     )
+
+
+def render_comparison(comparison: ReportComparison, show_holdout: bool = False) -> str:
+    return "\n\n".join(_comparison_parts(comparison, show_holdout)) + "\n"
+
+
+def _comparison_parts(comparison: ReportComparison, show_holdout: bool) -> Iterator[str]:
+    yield f"# Agent shape, before and after: {markdown(comparison.subject)}"
+    if comparison.reasons:
+        yield "**These reports are not comparable**, so a change below may not be the tool's:"
+    elif comparison.regressions:
+        yield "**Regression**, by more than noise explains:"
+    else:
+        yield "No regression beyond noise."
+    for lines in (comparison.reasons, comparison.regressions):
+        if lines:
+            yield bullets(lines)
+    if comparison.notes:
+        yield f"Notes:\n\n{bullets(comparison.notes)}"
+    for section in SECTIONS:
+        if not (changes := getattr(comparison, section)):
+            continue
+        yield f"## {SECTION_TITLES[section]}"
+        rows = [
+            [label, f"{change.before:{form}}", f"{change.after:{form}}", _delta(changes, name)]
+            for name, (label, form) in FIGURES.items()
+            if (change := changes.get(name))
+        ]
+        yield markdown_table(["Figure", "Before", "After", "Change (95% interval)"], rows)
+        if section == "holdout" and not show_holdout:
+            yield HOLDOUT_NOTE
+            continue
+        yield markdown_table(
+            ["Task", "Model", "Score", "First try", "Newly invented", "No longer invented"],
+            (
+                [
+                    cell.task_id,
+                    cell.model,
+                    _delta(cell.changes, "score"),
+                    _delta(cell.changes, "first_try"),
+                    ", ".join(cell.newly_invented),
+                    ", ".join(cell.no_longer_invented),
+                ]
+                for cell in comparison.cells
+                if cell.section == section
+            ),
+        )
+
+
+def _delta(changes: Mapping[str, FigureChange], name: str) -> str:
+    if not (change := changes.get(name)):
+        return NO_FIGURE
+    form = f"+z{FIGURES[name][1]}"
+    if not (interval := change.interval):
+        return f"{change.value:{form}}"
+    return f"{interval.value:{form}} ({interval.low:{form}} to {interval.high:{form}})"

@@ -1,23 +1,35 @@
-"""A trial and its verdict, as a checkpoint holds them: jig's fields first, then ours."""
+"""A trial and its verdict, and jig's checkpoint, which is a file with one of each on every line.
 
-import hashlib
-import json
+In each class jig's fields come first, and ours after a blank line.
+"""
+
+import codecs
+import os
+from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from zicato.errors import InvalidInput
+from zicato.files import read_bytes
+from zicato.grading.judging import Grade
+from zicato.logs import log
+from zicato.redact import redact
 from zicato.shape.battery import Section
-from zicato.shape.classify import Kind
+from zicato.text import count
+
+CallKind = Literal["ok", "help", "failed", "invented_command", "invented_flag"]
 
 
 class LoggedCall(BaseModel):
     args: list[str]
     status: int | None
-    kind: Kind
+    kind: CallKind
 
 
-class Measured(BaseModel):
+class Measurements(BaseModel):
     """What the shim, the tool's help and the task's `verify` showed."""
 
     calls: list[LoggedCall]
@@ -47,51 +59,57 @@ class Trial(BaseModel):
 
     prompt: str = ""
     bash_outputs: list[str] = []
-    measured: Measured | None = None  # jig measures nothing
+    measured: Measurements | None = None  # jig measures nothing
     runtime: str = "claude"
     run_id: str = ""
     conditions: str = ""  # a hash of all that the agent's work depends on, but for the tool
     tool_digest: str = ""
 
+    def fits(self, turn_limit: int) -> bool:
+        """Whether it would have ended the same way under this limit."""
+        if self.terminal_reason == "max_turns":
+            return self.num_turns == turn_limit
+        return self.num_turns <= turn_limit
 
-class Criterion(BaseModel):
+
+class CriterionVerdict(BaseModel):
     criterion: int
     evidence: str = ""
     met: bool = Field(strict=True)
 
 
-class Score(BaseModel):
+class Rating(BaseModel):
     """One rating. A battery's own `required_fields` are kept beside these."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
-    score: float = Field(ge=0, le=1)
+    score: Grade = Field(ge=0, le=1)
     reasoning: str
     first_command: str | None = None
     first_command_existed: bool | None = None
     completed: bool | None = None
     invented_commands: list[str] | None = None
     fallback_to_sql: bool | None = None
-    criteria: list[Criterion] = []
+    criteria: list[CriterionVerdict] = []
 
 
-class Verdict(BaseModel):
+class TrialVerdict(BaseModel):
     task_id: str
     model_under_test: str
     judge_model: str
-    first: Score
-    second: Score | None = None
+    first: Rating
+    second: Rating | None = None
     irr_delta: float | None = None
 
     judge_digest: str = ""  # of the rubric, the criteria and the judges
-    cost_usd: float = 0.0
+    cost_usd: float | None = 0.0  # None: a judge has no known price
 
     @property
-    def scores(self) -> list[Score]:
+    def ratings(self) -> list[Rating]:
         return [self.first, self.second] if self.second else [self.first]
 
 
-class Result(BaseModel):
+class JudgedTrial(BaseModel):
     """A line of a checkpoint."""
 
     section: Section
@@ -99,11 +117,11 @@ class Result(BaseModel):
     model: str
     trial_index: int
     trial: Trial
-    verdict: Verdict
+    verdict: TrialVerdict
 
     @property
     def score(self) -> float:
-        return fmean(rating.score for rating in self.verdict.scores)
+        return fmean(rating.score for rating in self.verdict.ratings)
 
     @property
     def completed(self) -> float:
@@ -112,14 +130,14 @@ class Result(BaseModel):
             return float(measured.verified)
         if self.trial.timed_out:
             return 0.0
-        return fmean(bool(rating.completed) for rating in self.verdict.scores)
+        return fmean(bool(rating.completed) for rating in self.verdict.ratings)
 
     @property
     def invented_commands(self) -> list[str]:
-        measured = self.trial.measured
-        return (
-            measured.invented_commands if measured else self.verdict.first.invented_commands or []
-        )
+        """As measured or, in a trial of jig's, as its judge guessed."""
+        if self.trial.measured:
+            return self.trial.measured.invented_commands
+        return self.verdict.first.invented_commands or []
 
     @property
     def fell_back(self) -> bool:
@@ -127,7 +145,7 @@ class Result(BaseModel):
         return bool(measured.fallbacks if measured else self.verdict.first.fallback_to_sql)
 
 
-class Unmeasured(BaseModel):
+class UnmeasuredTrial(BaseModel):
     section: Section
     task_id: str
     model: str
@@ -135,5 +153,29 @@ class Unmeasured(BaseModel):
     reason: str
 
 
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+def read_checkpoint(path: Path) -> list[JudgedTrial]:
+    """A missing file is an empty checkpoint. Damaged lines are skipped, with a warning."""
+    data = read_bytes(path).removeprefix(codecs.BOM_UTF8) if path.exists() else b""
+    lines = [line for line in data.splitlines() if line.strip()]
+    results = []
+    for line in lines:
+        try:
+            results.append(JudgedTrial.model_validate_json(line))
+        except ValidationError:
+            continue
+    if lines and not results and not lines[0].startswith(b'{"section"'):
+        raise InvalidInput(f"{path}: not a checkpoint, which is UTF-8 with a trial on each line")
+    if damaged := len(lines) - len(results):
+        log.warning(f"skipped {count(damaged, 'damaged line')}", file=str(path))
+    return results
+
+
+def append_to_checkpoint(path: Path, result: JudgedTrial) -> None:
+    """The file may be the user's own, so a last line without its newline is ended, never cut."""
+    line = orjson.dumps(redact(result.model_dump(mode="json"))) + b"\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        size = file.tell()
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            line = b"\n" + line
+        file.write(line)

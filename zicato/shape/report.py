@@ -1,41 +1,80 @@
-"""A report's form: jig's fields under jig's names, then ours, which its reports lack."""
+"""A battery's report: its form, how it is computed from judged trials, and its Markdown.
 
-from collections.abc import Callable
+In each class jig's fields come first, under jig's names, and ours after a blank line.
+"""
+
+import functools
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from statistics import fmean, stdev
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from zicato.contract.schema import validate
 from zicato.files import read_json
-from zicato.shape.battery import Section
-from zicato.shape.records import Measured, Result, Unmeasured
+from zicato.reports.figures import NO_FIGURE, dollars, figure, markdown_table, moment
+from zicato.shape.battery import SECTIONS, Battery, BatteryTask, Section, digest
+from zicato.shape.records import JudgedTrial, Measurements, UnmeasuredTrial
+from zicato.stats import Interval, mean_interval
+from zicato.text import count, markdown
 
-Reader = Callable[[Result], float | None]
+# Rows of Markdown, few enough to take in at a glance. The JSON has them all.
+MOST_INVENTED = 15
+MOST_REASONS = 10
+
+# Each figure's label and format.
+FIGURES = {
+    "score": ("Score", ".2f"),
+    "first_try": ("First try", ".0%"),
+    "completion": ("Completed", ".0%"),
+    "under_turn_cap": ("Finished within turn_cap", ".0%"),
+    "criteria": ("Criteria met", ".0%"),
+    "invented_command": ("Invented a command", ".0%"),
+    "invented_flag": ("Invented a flag", ".0%"),
+    "fallback": ("Fell back", ".0%"),
+    "read_help": ("Read help", ".0%"),
+    "tokens": ("Tokens", ",.0f"),
+    "turns": ("Turns", ".1f"),
+    "usd": ("Dollars", ".4f"),
+    "seconds": ("Seconds", ".1f"),
+}
+_OUTCOMES = ("score", "first_try", "completion", "invented_command", "invented_flag", "fallback")
+_COSTS = ("tokens", "turns", "usd")
+SECTION_TITLES = {"tuning": "Tuning", "holdout": "Hold-out"}
+HOLDOUT_NOTE = (
+    "Its tasks are not shown, so that the tool is not tuned to them; see `--show-holdout`."
+)
+
+FigureReader = Callable[[JudgedTrial], float | None]  # None: the trial does not show it
 
 
-def _measured(read: Callable[[Measured], object]) -> Reader:
+def _measured(read: Callable[[Measurements], object]) -> FigureReader:
     return lambda result: bool(read(result.trial.measured)) if result.trial.measured else None
 
 
-def _criteria_met(result: Result) -> float | None:
-    met = [answer.met for score in result.verdict.scores for answer in score.criteria]
+def _criteria_met(result: JudgedTrial) -> float | None:
+    met = [answer.met for score in result.verdict.ratings for answer in score.criteria]
     return fmean(met) if met else None
 
 
 # Each of these lies between 0 and 1 for a trial.
-RATES: dict[str, Reader] = {
+RATES: dict[str, FigureReader] = {
     "score": lambda result: result.score,
     "first_try": _measured(lambda measured: measured.first_try),
     "completion": lambda result: result.completed,
+    "under_turn_cap": lambda result: result.trial.completed_under_turn_cap,
     "criteria": _criteria_met,
     "invented_command": lambda result: bool(result.invented_commands),
     "invented_flag": _measured(lambda measured: measured.invented_flags),
     "fallback": lambda result: result.fell_back,
     "read_help": _measured(lambda measured: any(call.kind == "help" for call in measured.calls)),
 }
-AMOUNTS: dict[str, Reader] = {
+AMOUNTS: dict[str, FigureReader] = {
     "tokens": lambda result: result.trial.input_tokens + result.trial.output_tokens,
     "turns": lambda result: result.trial.num_turns,
     "usd": lambda result: result.trial.cost_usd,
@@ -43,21 +82,19 @@ AMOUNTS: dict[str, Reader] = {
 }
 
 
-class Part(BaseModel):
+class _ReportPart(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class Metric(Part):
-    """A mean over trials, with its 95% interval."""
+@dataclass(frozen=True)
+class TrialMean(Interval):
+    """A mean over trials, with what `compare` needs in order to test a change in it."""
 
-    value: float
-    low: float
-    high: float
-    n: int = Field(gt=0)
+    n: Annotated[int, Field(gt=0)]
     stddev: float
 
 
-class Agreement(Part):
+class RaterAgreement(_ReportPart):
     """Between the two ratings of each trial."""
 
     n: int
@@ -67,7 +104,7 @@ class Agreement(Part):
     same_criteria: float | None
 
 
-class Summary(Part):
+class SectionSummary(_ReportPart):
     n_trials: int = 0
     mean_score: float | None = None
     completion_rate: float | None = None
@@ -77,14 +114,14 @@ class Summary(Part):
     total_fallback_to_sql: int = 0
 
     unmeasured: int = 0
-    metrics: dict[str, Metric] = {}
-    by_model: dict[str, dict[str, Metric]] = {}
+    metrics: dict[str, TrialMean] = {}
+    by_model: dict[str, dict[str, TrialMean]] = {}
     most_invented_commands: dict[str, int] = {}
     most_invented_flags: dict[str, int] = {}
-    agreement: Agreement | None = None
+    agreement: RaterAgreement | None = None
 
 
-class Cell(Part):
+class CellSummary(_ReportPart):
     section: Section
     task_id: str
     model: str
@@ -98,32 +135,331 @@ class Cell(Part):
     mean_irr_delta: float | None = None
 
     invented_flags: list[str] = []
-    metrics: dict[str, Metric] = {}
-    criteria: dict[str, Metric] = {}
+    metrics: dict[str, TrialMean] = {}
+    criteria: dict[str, TrialMean] = {}
     runtime: str = "claude"
     conditions: str = ""  # a hash of the prompt, the limits and how it was judged
+    max_turns: int | None = None
 
 
-class Report(Part):
+class ShapeReport(_ReportPart):
     subject: str
     version_pin: str | None = None
     run_timestamp: str
     judge_model: str
-    tuning: Summary
-    holdout: Summary | None = None
-    cells: list[Cell]
+    tuning: SectionSummary
+    holdout: SectionSummary | None = None
+    cells: list[CellSummary]
 
     generator: str = "jig"
     tool_digest: str = ""
     usd: float | None = None  # of the agents and judges behind these figures, whenever they ran
     spent_usd: float | None = None  # by the command that wrote this
+    unpriced: list[str] = []  # the models that are in neither sum
     stop_reason: str = ""
-    unmeasured: list[Unmeasured] = []
+    unmeasured: list[UnmeasuredTrial] = []
     trials: list[dict[str, Any]] = []
 
-    def summary(self, section: Section) -> Summary:
-        return getattr(self, section) or Summary()
+    def summary(self, section: Section) -> SectionSummary:
+        return getattr(self, section) or SectionSummary()
+
+    def unmeasured_note(self) -> str:
+        trials = count(len(self.unmeasured), "trial")
+        return f"{trials} could not be measured: {self.unmeasured[0].reason}"
 
 
-def read_report(path: Path) -> Report:
-    return validate(Report, read_json(path), f"{path.name} is not a shape or jig report")
+def read_report(path: Path) -> ShapeReport:
+    return validate(ShapeReport, read_json(path), f"{path.name} is not a shape or jig report")
+
+
+def build_report(
+    battery: Battery, judged: Iterable[JudgedTrial], unmeasured: list[UnmeasuredTrial]
+) -> ShapeReport:
+    results = sorted(judged, key=lambda result: (*_cell_of(result), result.trial_index))
+    tasks = {task.id: task for _, task in battery.tasks}
+    summaries = {
+        section: _summary(
+            [result for result in results if result.section == section],
+            sum(trial.section == section for trial in unmeasured),
+        )
+        for section in SECTIONS
+    }
+    unpriced = {result.model for result in results if result.trial.cost_usd is None}
+    if any(result.verdict.cost_usd is None for result in results):
+        unpriced.add(" with ".join(dict.fromkeys(battery.config.judge.raters)))
+    costs = [part.cost_usd for result in results for part in (result.trial, result.verdict)]
+    usd = sum(filter(None, costs))
+    return ShapeReport(
+        subject=battery.config.subject.name,
+        version_pin=battery.config.subject.version_pin,
+        run_timestamp=f"unix:{int(time.time())}",
+        judge_model=battery.config.judge.model,
+        tuning=summaries["tuning"],
+        holdout=summaries["holdout"],
+        cells=[
+            _cell(group, tasks[task_id], battery)
+            for (_, task_id, _), group in _grouped(results, _cell_of).items()
+        ],
+        generator="zicato",
+        tool_digest=results[0].trial.tool_digest if results else "",
+        usd=None if unpriced and not usd else usd,
+        unpriced=sorted(unpriced),
+        unmeasured=unmeasured,
+        trials=[_row(result) for result in results],
+    )
+
+
+def _cell_of(result: JudgedTrial) -> tuple[str, str, str]:
+    return result.section, result.task_id, result.model
+
+
+def _grouped(
+    results: Iterable[JudgedTrial], key: Callable[[JudgedTrial], Any]
+) -> dict[Any, list[JudgedTrial]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups
+
+
+def _metric(values: Sequence[float], bounded: bool = True) -> TrialMean:
+    return _sorted_metric(tuple(sorted(values)), bounded)
+
+
+@functools.lru_cache(1024)  # resampling is slow, and many cells have the same values
+def _sorted_metric(values: tuple[float, ...], bounded: bool) -> TrialMean:
+    # An amount has no upper bound, so the interval allows for one twice as large as any seen.
+    interval = mean_interval(values, 0, 1 if bounded else 2 * max(values))
+    spread = stdev(values) if len(values) > 1 else 0.0
+    return TrialMean(**vars(interval), n=len(values), stddev=spread)
+
+
+def _metrics(results: Sequence[JudgedTrial]) -> dict[str, TrialMean]:
+    metrics = {}
+    for name, read in (RATES | AMOUNTS).items():
+        values = [float(value) for value in map(read, results) if value is not None]
+        # A mean cost that left out the unpriced trials would pass for that of them all.
+        if values and (name != "usd" or len(values) == len(results)):
+            metrics[name] = _metric(values, name in RATES)
+    return metrics
+
+
+def _invented_flags(results: Sequence[JudgedTrial]) -> Counter[str]:
+    found = (result.trial.measured for result in results)
+    return Counter(flag for measured in found if measured for flag in measured.invented_flags)
+
+
+def _summary(results: Sequence[JudgedTrial], unmeasured: int) -> SectionSummary:
+    if not results:
+        return SectionSummary(unmeasured=unmeasured)
+    metrics = _metrics(results)
+    by_model = _grouped(results, lambda result: result.model)
+    invented = Counter(name for result in results for name in result.invented_commands)
+    return SectionSummary(
+        n_trials=len(results),
+        mean_score=metrics["score"].value,
+        completion_rate=metrics["completion"].value,
+        mean_tokens=metrics["tokens"].value,
+        mean_turns=metrics["turns"].value,
+        total_invented_commands=invented.total(),
+        total_fallback_to_sql=sum(result.fell_back for result in results),
+        unmeasured=unmeasured,
+        metrics=metrics,
+        by_model={model: _metrics(group) for model, group in by_model.items()},
+        most_invented_commands=dict(invented.most_common()),
+        most_invented_flags=dict(_invented_flags(results).most_common()),
+        agreement=_agreement(results),
+    )
+
+
+def _agreement(results: Sequence[JudgedTrial]) -> RaterAgreement | None:
+    pairs = [(r.verdict.first, r.verdict.second) for r in results if r.verdict.second]
+    if not pairs:
+        return None
+    criteria = [
+        a.met == b.met
+        for one, two in pairs
+        for a, b in zip(one.criteria, two.criteria, strict=True)
+    ]
+    return RaterAgreement(
+        n=len(pairs),
+        mean_delta=fmean(abs(one.score - two.score) for one, two in pairs),
+        same_score=fmean(one.score == two.score for one, two in pairs),
+        same_completed=fmean(one.completed == two.completed for one, two in pairs),
+        same_criteria=fmean(criteria) if criteria else None,
+    )
+
+
+def _cell(results: Sequence[JudgedTrial], task: BatteryTask, battery: Battery) -> CellSummary:
+    first = results[0]
+    metrics = _metrics(results)
+    agreement = _agreement(results)
+    criteria = {
+        text: _metric([fmean(s.criteria[i].met for s in r.verdict.ratings) for r in results])
+        for i, text in enumerate(task.success_criteria)
+    }
+    limits = battery.config.run.model_dump(include={"turn_cap", "timeout_seconds"})
+    asked = [first.trial.prompt or task.prompt, task.verify, limits]
+    return CellSummary(
+        section=first.section,
+        task_id=first.task_id,
+        model=first.model,
+        n=len(results),
+        mean_score=metrics["score"].value,
+        score_stddev=metrics["score"].stddev,
+        mean_tokens=metrics["tokens"].value,
+        mean_turns=metrics["turns"].value,
+        invented_commands=sorted({name for r in results for name in r.invented_commands}),
+        fallback_count=sum(result.fell_back for result in results),
+        mean_irr_delta=agreement.mean_delta if agreement else None,
+        invented_flags=sorted(_invented_flags(results)),
+        metrics=metrics,
+        criteria=criteria,
+        runtime=first.trial.runtime,
+        conditions=digest(asked, battery.config.judge.rubric.split(), task.success_criteria),
+        max_turns=battery.config.run.turn_limit,
+    )
+
+
+def _row(result: JudgedTrial) -> dict[str, Any]:
+    """One trial's figures, for any test that a reader wants to add."""
+    trial = result.trial
+    return {
+        **result.model_dump(include={"section", "task_id", "model", "trial_index"}),
+        **trial.model_dump(include={"run_id", "terminal_reason"}),
+        **{name: read(result) for name, read in (RATES | AMOUNTS).items()},
+        "calls": [call.model_dump() for call in trial.measured.calls] if trial.measured else None,
+        "ratings": [score.model_dump(exclude_none=True) for score in result.verdict.ratings],
+    }
+
+
+def render_report(report: ShapeReport, show_holdout: bool = False) -> str:
+    """As Markdown. Hold-out tasks show only as totals unless they are asked for."""
+    return "\n\n".join(_report_parts(report, show_holdout)) + "\n"
+
+
+def _report_parts(report: ShapeReport, show_holdout: bool) -> Iterator[str]:
+    yield f"# Agent shape: {markdown(report.subject)} {markdown(report.version_pin or '')}".strip()
+    seconds = report.run_timestamp.removeprefix("unix:")
+    when = moment(int(seconds)) if re.fullmatch(r"[0-9]{1,11}", seconds) else markdown(seconds)
+    yield f"Run at {when}, and judged by {markdown(report.judge_model)}. {_cost(report)}".strip()
+    if report.generator == "jig":
+        yield "In this report of jig's, invented commands and fallbacks are a judge's guesses."
+    else:
+        yield "Each figure is a mean over trials, with its 95% interval in brackets."
+    if report.unmeasured:
+        yield f"**{count(len(report.unmeasured), 'trial')} unmeasured**, and in no figure below:"
+        reasons = Counter(trial.reason for trial in report.unmeasured).most_common(MOST_REASONS)
+        yield bullets([f"{times:,}: {reason}" for reason, times in reasons])
+    for section in SECTIONS:
+        summary = report.summary(section)
+        if not summary.n_trials:
+            continue
+        yield f"## {SECTION_TITLES[section]}: {count(summary.n_trials, 'trial')}"
+        yield from _summary_table(summary)
+        cells = [cell for cell in report.cells if cell.section == section]
+        if section == "holdout" and not show_holdout:
+            yield HOLDOUT_NOTE
+        elif summary.metrics:
+            yield from _invented_table(summary)
+            yield from _cell_tables(cells)
+        else:
+            yield _jig_cell_table(cells)
+
+
+def _cost(report: ShapeReport) -> str:
+    unpriced = markdown(", ".join(report.unpriced))
+    if unpriced and report.usd:
+        return f"It cost {dollars(report.usd)} plus the calls of {unpriced}, with no known price."
+    if unpriced:
+        return f"Its cost is unknown: there is no price for {unpriced}."
+    return f"It cost {dollars(report.usd)}." if report.usd else ""
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {markdown(line)}" for line in lines)
+
+
+def _show(metrics: Mapping[str, TrialMean], name: str) -> str:
+    if not (metric := metrics.get(name)):
+        return NO_FIGURE
+    form = FIGURES[name][1]
+    return f"{metric.value:{form}} ({metric.low:{form}} to {metric.high:{form}})"
+
+
+def _summary_table(summary: SectionSummary) -> Iterator[str]:
+    if not summary.metrics:
+        rows = [
+            ("Score", figure(summary.mean_score, ".2f")),
+            ("Completed", figure(summary.completion_rate, ".0%")),
+            ("Tokens", figure(summary.mean_tokens, ",.0f")),
+            ("Turns", figure(summary.mean_turns, ".1f")),
+            ("Invented commands", str(summary.total_invented_commands)),
+            ("Fallbacks", str(summary.total_fallback_to_sql)),
+        ]
+        yield markdown_table(["Figure", "All models"], rows)
+        return
+    columns = [*summary.by_model.items()]
+    if len(columns) != 1:
+        columns.insert(0, ("All models", summary.metrics))
+    yield markdown_table(
+        ["Figure", *(model for model, _ in columns)],
+        (
+            [label, *(_show(metrics, name) for _, metrics in columns)]
+            for name, (label, _) in FIGURES.items()
+            if any(name in metrics for _, metrics in columns)
+        ),
+    )
+    if agreed := summary.agreement:
+        criteria = agreed.same_criteria
+        yield (
+            f"Each score is the mean of two ratings. Their agreement: {agreed.same_score:.0%} on "
+            f"the score (mean gap {agreed.mean_delta:.2f}), {agreed.same_completed:.0%} on "
+            f"completion{'' if criteria is None else f', {criteria:.0%} on the criteria'}."
+        )
+
+
+def _invented_table(summary: SectionSummary) -> Iterator[str]:
+    found = Counter(summary.most_invented_commands) + Counter(summary.most_invented_flags)
+    if found:
+        yield "### Most invented commands and flags"
+        yield "Agents expected these to exist, so they are the aliases worth adding."
+        yield markdown_table(["Invented", "Times"], found.most_common(MOST_INVENTED))
+
+
+def _cell_tables(cells: Sequence[CellSummary]) -> Iterator[str]:
+    for title, names in (("Outcome by task", _OUTCOMES), ("Cost by task", _COSTS)):
+        yield f"### {title}"
+        yield markdown_table(
+            ["Task", "Model", "n", *(FIGURES[name][0] for name in names)],
+            ([c.task_id, c.model, c.n, *(_show(c.metrics, name) for name in names)] for c in cells),
+        )
+    criteria = [
+        [cell.task_id, cell.model, text, _show({"criteria": metric}, "criteria")]
+        for cell in cells
+        for text, metric in cell.criteria.items()
+    ]
+    if criteria:
+        yield "### Success criteria"
+        yield markdown_table(["Task", "Model", "Criterion", "Met"], criteria)
+
+
+def _jig_cell_table(cells: Sequence[CellSummary]) -> str:
+    headings = ["Task", "Model", "n", "Score", "Stddev", "Tokens", "Turns"]
+    headings += ["Invented", "Fell back", "Gap"]
+    rows = [
+        [
+            cell.task_id,
+            cell.model,
+            cell.n,
+            figure(cell.mean_score, ".2f"),
+            figure(cell.score_stddev, ".2f"),
+            figure(cell.mean_tokens, ",.0f"),
+            figure(cell.mean_turns, ".1f"),
+            ", ".join(cell.invented_commands),
+            cell.fallback_count,
+            figure(cell.mean_irr_delta, ".2f"),
+        ]
+        for cell in cells
+    ]
+    return markdown_table(headings, rows)

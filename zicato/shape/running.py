@@ -1,134 +1,374 @@
-"""`shape run`: seat the battery, take what is already paid for, and run the rest on the engine."""
+"""`shape run` and `shape rejudge`: plan the trials, reuse what is paid for, and do the rest."""
 
 import asyncio
 import contextlib
 import dataclasses
 import json
-import re
+import random
 import shutil
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from zicato.contract.entry import Entry
 from zicato.contract.settings import BudgetSettings, HarnessSettings
-from zicato.errors import InvalidInput, Unavailable
-from zicato.events import GradingFailed, Usage, last
+from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError, nearest
+from zicato.events import GradingFailed, Noted, Usage, last, only
 from zicato.logs import log
-from zicato.models.gateway import Gateway
+from zicato.models.gateway import BadReply, Gateway
+from zicato.models.prices import price
 from zicato.models.throttle import Throttle
 from zicato.runner.budget import Budget
 from zicato.runner.engine import Job, Runner
 from zicato.runner.local import LocalExecutor
 from zicato.runner.opening import running
+from zicato.runner.paid import ResultStore, total_usd, work_through
 from zicato.runner.requests import Deployment
-from zicato.shape.battery import Battery, Task
-from zicato.shape.checkpoint import Checkpoint
-from zicato.shape.fixture import Unmeasurable
-from zicato.shape.plan import ENTRYPOINT, KNOWN_HELP, LOCATED, Runtime
-from zicato.shape.records import Trial, digest
-from zicato.shape.report import Report
+from zicato.shape.battery import MEDIAN_TURNS, SECTIONS, Battery, BatteryTask, Section, digest
+from zicato.shape.fixture import Unmeasurable, read_files
+from zicato.shape.judging import judge_digest, judge_trial
+from zicato.shape.records import (
+    JudgedTrial,
+    Trial,
+    TrialVerdict,
+    UnmeasuredTrial,
+    append_to_checkpoint,
+    read_checkpoint,
+)
+from zicato.shape.report import ShapeReport, build_report
 from zicato.shape.sandbox import require_sandbox, sandbox_fault
-from zicato.shape.seating import Options, Seating
-from zicato.shape.sitting import Seat, Sitting, shape_journal, writing
-from zicato.shape.specimen import read_specimen
-from zicato.shape.spending import agent_cost, judge_cost, require_prices
-from zicato.shape.summary import build_report
+from zicato.shape.trial import ENTRYPOINT, KNOWN_HELP, LOCATED, MODULE
+from zicato.text import count
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
-from zicato.workspace.records import Record
+from zicato.workspace.records import Record, RunFinished
 from zicato.workspace.store import Workspace
+
+# Guesses at the tokens in and out of one call. Real costs replace them as trials finish.
+TYPICAL_TOKENS = {"claude": (4000, 200), "builtin": (1000, 150), "judge": (2000, 300)}
+ROUNDING_USD = 1e-9  # a smaller difference between two sums of costs is no difference
 
 Watch = Callable[[Record, Budget], None]
 
 
-def entry_id(task: Task) -> str:
-    """jig takes any id, and an entry's must be safe as a folder name."""
-    safe = re.sub(r"[^A-Za-z0-9_-]+", "-", task.id).strip("-")[:100]
-    return task.id if safe == task.id else f"{safe or 'task'}-{digest(task.id)[:6]}"
+@dataclass(frozen=True, kw_only=True)
+class BatteryOptions:
+    sections: Collection[str] = SECTIONS
+    tasks: Sequence[str] = ()
+    sandbox: bool = True
+    max_usd: float | None = None
+    checkpoint: Path | None = None
+    fresh: bool = False
+
+
+@dataclass
+class PlannedTrial:
+    """One of the n trials of a task on a model, with as much of its result as there is so far."""
+
+    section: Section
+    task: BatteryTask
+    model: str
+    index: int
+    key: str = ""  # a stored trial can stand in for this one only if it has the same key
+    trial: Trial | None = None
+    verdict: TrialVerdict | None = None
+    fault: str = ""  # why it could not be measured
+
+    def label(self) -> dict[str, Any]:
+        return {
+            "section": self.section,
+            "task_id": self.task.id,
+            "model": self.model,
+            "trial_index": self.index,
+        }
+
+    def judged(self) -> JudgedTrial:
+        assert self.trial and self.verdict
+        return JudgedTrial(**self.label(), trial=self.trial, verdict=self.verdict)
+
+
+@dataclass(frozen=True)
+class BatteryOutcome:
+    report: ShapeReport
+    checkpoint: Path
+    error: ZicatoError | None  # to end the command with, once the report has been written
+
+
+class TrialJudging:
+    """Takes planned trials through the judge, into the store and out to the checkpoint."""
+
+    def __init__(
+        self, battery: Battery, store: ResultStore, checkpoint: Path, *, fresh: bool = False
+    ) -> None:
+        self.battery = battery
+        self.store = store
+        self.checkpoint = checkpoint
+        self.in_checkpoint = read_checkpoint(checkpoint)  # it raises if the file is not one
+        if fresh:
+            self.in_checkpoint = []
+        self._written = {
+            _verdict_key(result.trial, result.trial_index, result.verdict.judge_digest): result
+            for result in self.in_checkpoint
+        }
+        self._stopped: ZicatoError | None = None
+        self._outage = False
+
+    def find_verdicts(self, planned: Iterable[PlannedTrial]) -> None:
+        """Give each trial the verdict that today's judge has already passed on it, if any."""
+        for item in planned:
+            if item.trial and not item.fault:
+                key = self._key(item)
+                if key in self._written:
+                    item.verdict = self._written[key].verdict
+                elif key in self.store.results:
+                    item.verdict = TrialVerdict.model_validate(self.store.results[key])
+
+    def write_checkpoint(self, planned: Iterable[PlannedTrial]) -> None:
+        """Add the judged trials that the file lacks."""
+        for item in planned:
+            if item.verdict and (key := self._key(item)) not in self._written:
+                self._written[key] = item.judged()
+                append_to_checkpoint(self.checkpoint, self._written[key])
+
+    async def complete(
+        self,
+        waiting: Sequence[PlannedTrial],
+        typical_usd: float,
+        run_trial: Callable[[PlannedTrial], Awaitable[Trial]] | None = None,
+    ) -> None:
+        """Judge each of them, after running it if it has no trial yet."""
+        battery = self.battery
+        judges = Gateway({name: battery.spec(name) for name in battery.config.judge.raters})
+
+        async def do(item: PlannedTrial) -> float | None:
+            usd = 0.0
+            try:
+                if item.trial is None and run_trial:
+                    item.trial = await run_trial(item)
+                    usd += item.trial.cost_usd or 0.0
+                return usd + await self._judge(item, judges)
+            except Unmeasurable as error:
+                item.fault = str(error)
+            except Unavailable as error:
+                item.fault = str(error)
+                self._outage = True
+            except BadReply as error:
+                item.fault = f"the judge gave no usable answer: {error}"
+            return None
+
+        try:
+            self._stopped = await work_through(
+                do,
+                waiting,
+                self.store.budget,
+                concurrency=battery.config.run.concurrency,
+                typical_usd=typical_usd,
+            )
+        finally:
+            await judges.close()
+
+    def outcome(self, planned: Sequence[PlannedTrial]) -> BatteryOutcome:
+        unmeasured = [
+            UnmeasuredTrial(**item.label(), reason=item.fault or f"not run: {self._stopped}")
+            for item in planned
+            if not item.verdict
+        ]
+        judged = [item.judged() for item in planned if item.verdict]
+        report = build_report(self.battery, judged, unmeasured)
+        report.stop_reason = str(self._stopped or "")
+        spent = self.store.budget.usd
+        report.spent_usd = None if report.unpriced and not spent else spent
+        error = self._stopped
+        if not error and not judged:
+            kind = TryLater if self._outage else ZicatoError
+            error = kind(report.unmeasured_note())
+        return BatteryOutcome(report, self.checkpoint, error)
+
+    async def _judge(self, item: PlannedTrial, judges: Gateway) -> float:
+        """Returns the dollars that it was seen to cost."""
+        assert item.trial
+        calls: list[Usage] = []
+        caller = self.store.judge_caller(calls)
+        item.verdict = await judge_trial(self.battery, item.task, item.trial, judges, caller)
+        item.verdict.cost_usd = total_usd(calls)
+        self.store.keep(self._key(item), item.verdict.model_dump(mode="json"))
+        self.write_checkpoint([item])
+        return item.verdict.cost_usd or 0.0
+
+    def _key(self, item: PlannedTrial) -> str:
+        assert item.trial
+        return _verdict_key(item.trial, item.index, judge_digest(self.battery, item.task))
+
+
+def _verdict_key(trial: Trial, index: int, judge: str) -> str:
+    return digest(trial.model_dump(mode="json", exclude_defaults=True), index, judge)
+
+
+def _trial_key(conditions: str, tool_digest: str, index: int) -> str:
+    """The journal stores it as the `candidate` of the trial's run."""
+    return f"{conditions}-{tool_digest}-{index}"
 
 
 class BatteryRun:
-    def __init__(self, battery: Battery, workspace: Workspace, options: Options) -> None:
-        self.battery, self.workspace, self.options = battery, workspace, options
-        self.journal = shape_journal(workspace)
-        if options.checkpoint:  # a new checkpoint is a new start
-            name = digest(str(options.checkpoint.resolve()))
-            self.journal = Journal(self.journal.folder / name)
-        self.seating = Seating(battery, options, self.journal)
-        self.runtimes = self.seating.runtimes
-        self.checkpoint_path = options.checkpoint or self.journal.folder / "checkpoint.jsonl"
-        self.specimen = read_specimen(battery, [workspace.path, self.checkpoint_path])
+    def __init__(self, battery: Battery, workspace: Workspace, options: BatteryOptions) -> None:
+        self.battery = battery
+        self.workspace = workspace
+        self.options = options
+        self.tasks = _chosen_tasks(battery, options)
+        self.runtimes = {model: battery.runtime(model) for model in battery.config.run.models}
+        self.journal = _journal_for(workspace, options.checkpoint)
+        self.checkpoint = options.checkpoint or self.journal.folder / "checkpoint.jsonl"
+        self.files = read_files(battery, leave_out=[workspace.path, self.checkpoint])
+        self.budget = Budget.of_dollars(options.max_usd)
+        self._tool_digest = ""
+        self._known_help: dict[str, str] = {}
 
     def dry_run(self) -> dict[str, Any]:
         """What `run` would do. It calls no model and writes nothing."""
         fault = sandbox_fault() if self.options.sandbox else ""
-        self.seating.inspect_tool(self.specimen, confined=self.options.sandbox and not fault)
-        seats = self.seating.seats(History(self.journal.read()), Checkpoint(self.checkpoint_path))
+        self._inspect_tool(confined=self.options.sandbox and not fault)
+        planned, _ = self._plan(History(self.journal.read()))
+        models = [*self.runtimes, *self.battery.config.judge.raters]
         return {
             "subject": self.battery.config.subject.name,
-            "binary": self.specimen.tool.program,
-            "tasks": [task.id for _, task in self.seating.tasks],
+            "binary": self.files.tool.program,
+            "tasks": [task.id for _, task in self.tasks],
             "runtimes": self.runtimes,
             "n": self.battery.config.run.n,
-            "trials": len(seats),
-            "to_run": sum(seat.trial is None for seat in seats),
-            "to_judge": sum(seat.verdict is None for seat in seats),
+            "trials": len(planned),
+            "to_run": sum(item.trial is None for item in planned),
+            "to_judge": sum(item.verdict is None for item in planned),
             "concurrency": self.battery.config.run.concurrency,
             "sandbox": self.options.sandbox,
             "sandbox_fault": fault,
-            "estimated_usd": self._estimate(seats),
-            "unpriced": [m for m, r in self.runtimes.items() if self._cost(m, r) is None],
-            "max_usd": Budget.of_dollars(self.options.max_usd).caps.usd,
+            "estimated_usd": _estimate_usd(self.battery, planned),
+            "unpriced": _unpriced(self.battery, models),
+            "max_usd": self.budget.caps.usd,
         }
 
-    def run(self, watch: Watch = lambda record, budget: None) -> tuple[Report, Sitting]:
-        self._check_it_can_run()
-        self.seating.inspect_tool(self.specimen, confined=self.options.sandbox)
-        with writing(self.workspace, self.journal):
-            history, checkpoint = History(self.journal.read()), Checkpoint(self.checkpoint_path)
-            seats = self.seating.seats(history, checkpoint)
-            budget = Budget.of_dollars(self.options.max_usd)
-            sitting = Sitting(self.battery, seats, checkpoint, self.journal, budget)
-            budget.expected = sum(seat.trial is None for seat in seats)
-            log.info("starting", trials=len(seats), already_run=len(seats) - budget.expected)
-            if not all(seat.verdict for seat in seats):
-                asyncio.run(self._sit(sitting, history, watch))
-        return build_report(sitting), sitting
+    def run(self, watch: Watch = lambda record, budget: None) -> BatteryOutcome:
+        self._require_it_can_run()
+        self._inspect_tool(confined=self.options.sandbox)
+        with _writing(self.workspace, self.journal):
+            history = History(self.journal.read())
+            planned, judging = self._plan(history)
+            judging.write_checkpoint(planned)
+            self.budget.expected = sum(item.trial is None for item in planned)
+            already_run = len(planned) - self.budget.expected
+            log.info("starting", trials=len(planned), already_run=already_run)
+            if waiting := [item for item in planned if not item.verdict]:
+                asyncio.run(self._run_trials(waiting, judging, history, watch))
+        return judging.outcome(planned)
 
-    def _check_it_can_run(self) -> None:
+    def _require_it_can_run(self) -> None:
         if "claude" in self.runtimes.values() and not shutil.which("claude"):
             raise InvalidInput("no `claude` on PATH; install Claude Code, or use --runtime builtin")
-        for runtime in set(self.runtimes.values()) if self.options.sandbox else ():
-            require_sandbox(runtime)
-        if self.options.max_usd:  # Claude Code reports its own costs
-            builtin = [model for model, runtime in self.runtimes.items() if runtime == "builtin"]
-            require_prices(self.battery, [*builtin, *self.battery.config.judge.raters])
+        if self.options.sandbox:
+            for runtime in set(self.runtimes.values()):
+                require_sandbox(runtime)
+        # Claude Code reports its own costs, so its models need no price here.
+        builtin = [model for model, runtime in self.runtimes.items() if runtime == "builtin"]
+        models = [*builtin, *self.battery.config.judge.raters]
+        _require_prices(self.battery, models, self.options.max_usd)
 
-    def _cost(self, model: str, runtime: Runtime) -> float | None:
-        return agent_cost(self.battery, model, runtime)
+    def _inspect_tool(self, confined: bool) -> None:
+        with self.files.without_fixture(confined) as folder:
+            self._tool_digest = self.files.tool_digest(folder)
+            self._known_help = folder.help.known
 
-    def _estimate(self, seats: Sequence[Seat]) -> float:
-        agents = {
-            model: self._cost(model, runtime) or 0 for model, runtime in self.runtimes.items()
-        }
-        judging = judge_cost(self.battery) * sum(seat.verdict is None for seat in seats)
-        return judging + sum(agents[seat.model] for seat in seats if seat.trial is None)
+    def _plan(self, history: History) -> tuple[list[PlannedTrial], TrialJudging]:
+        """In rounds, each shuffled, so that a cap or a slow hour falls on all cells alike."""
+        fresh = self.options.fresh
+        store = ResultStore(self.journal, self.budget, fresh=fresh)
+        judging = TrialJudging(self.battery, store, self.checkpoint, fresh=fresh)
+        stored = self._stored_trials(() if fresh else history.runs, judging.in_checkpoint)
+        by_conditions = defaultdict(list)
+        for trial in stored.values():
+            by_conditions[trial.conditions].append(trial)
+        cells = [
+            (section, task, model, self._conditions(task, model, by_conditions))
+            for section, task in self.tasks
+            for model in self.runtimes
+        ]
+        planned = []
+        for index in range(self.battery.config.run.n):
+            random.Random(index).shuffle(cells)
+            for section, task, model, conditions in cells:
+                key = _trial_key(conditions, self._tool_digest, index)
+                item = PlannedTrial(section, task, model, index, key)
+                if key in stored:
+                    item.trial = _labelled(stored[key], item)
+                planned.append(item)
+        judging.find_verdicts(planned)
+        return planned, judging
 
-    async def _sit(self, sitting: Sitting, history: History, watch: Watch) -> None:
-        battery, patience = self.battery, BudgetSettings().outage_seconds
-        harness = HarnessSettings(entrypoint=ENTRYPOINT, preload=(ENTRYPOINT.partition(":")[0],))
+    def _stored_trials(
+        self, runs: Iterable[RunFinished], in_checkpoint: Iterable[JudgedTrial]
+    ) -> dict[str, Trial]:
+        """The latest trial of today's tool under each key."""
+        stored = {}
+        for result in in_checkpoint:
+            trial = result.trial
+            if trial.tool_digest == self._tool_digest:
+                stored[_trial_key(trial.conditions, trial.tool_digest, result.trial_index)] = trial
+        latest = {run.candidate: run for run in runs if run.status != "unmeasured"}
+        for key, run in latest.items():
+            known = key in stored and stored[key].run_id == run.run_id
+            if f"-{self._tool_digest}-" in key and not known and (found := self._read_trial(run)):
+                stored[key] = found
+        return stored
+
+    def _conditions(self, task: BatteryTask, model: str, stored: dict[str, list[Trial]]) -> str:
+        """A hash of all that a cell's trials depend on, other than the tool."""
+        settings = self.battery.trial_settings(task, model, self.options.sandbox)
+        fields = settings.model_dump(exclude={"binary", "fixture_seconds", "max_turns"})
+        spec = self.battery.spec(model)
+        conditions = digest(task.id, task.prompt, fields, model, spec.model, spec.base_url)
+        # A new limit on turns matters only if it would have changed one of the stored trials.
+        # The whole cell then starts again: keeping only its short trials would flatter the tool.
+        if all(trial.fits(settings.max_turns) for trial in stored.get(conditions, ())):
+            return conditions
+        return digest(conditions, settings.max_turns)
+
+    def _read_trial(self, run: RunFinished) -> Trial | None:
+        events = self.journal.events(run)
+        if not (noted := last(Noted, events)):
+            return None
+        self._known_help = noted.data["help"] | self._known_help
+        for warning in noted.data["warnings"]:
+            log.warning(warning, task=run.entry_id)
+        calls = only(Usage, events)
+        trial = Trial(**noted.data["trial"])
+        trial.run_id = run.run_id
+        trial.conditions, trial.tool_digest, _ = run.candidate.split("-")
+        trial.input_tokens = sum(usage.input_tokens for usage in calls)
+        trial.output_tokens = sum(usage.output_tokens for usage in calls)
+        if trial.cost_usd is None:
+            trial.cost_usd = total_usd(calls)
+        return trial
+
+    async def _run_trials(
+        self, waiting: Sequence[PlannedTrial], judging: TrialJudging, history: History, watch: Watch
+    ) -> None:
+        battery = self.battery
+        patience = BudgetSettings().outage_seconds
+        harness = HarnessSettings(entrypoint=ENTRYPOINT, preload=(MODULE,))
         deployment = Deployment(
             root=str(battery.root),
             harness=harness.model_dump(mode="json"),
-            tree=self.specimen.tree,
+            tree=self.files.tree,
             slots=battery.config.run.concurrency,
         )
-        executor, throttle = LocalExecutor(deployment), Throttle(deployment.slots, patience)
+        executor = LocalExecutor(deployment)
+        throttle = Throttle(deployment.slots, patience)
         runners: dict[str, Runner] = {}
         async with contextlib.AsyncExitStack() as gateways, running(executor, self.journal):
-            for model, runtime in self.runtimes.items():  # each is the harness model of its trials
+            # Each model has a runner of its own, in which it is the harness model.
+            for model, runtime in self.runtimes.items():
                 specs = {"harness": battery.spec(model)} if runtime == "builtin" else {}
-                gateway = Gateway(specs, patience=patience)  # it loads while the executor does
+                gateway = Gateway(specs, patience=patience)
                 gateways.push_async_callback(gateway.close)
                 runners[model] = Runner(
                     journal=self.journal,
@@ -136,33 +376,150 @@ class BatteryRun:
                     executor=executor,
                     gateway=gateway,
                     throttle=throttle,
-                    budget=sitting.budget,
-                    watchers=[lambda record: watch(record, sitting.budget)],
+                    budget=self.budget,
+                    watchers=[lambda record: watch(record, self.budget)],
                 )
-            # What an earlier command left open is no part of this one's spending.
+            # Runs that an earlier command left open are closed outside this command's budget.
             await dataclasses.replace(runners[model], budget=Budget(), watchers=[]).recover({})
-            waiting = [seat for seat in sitting.seats if not seat.verdict]
-            await sitting.work_through(
-                self._estimate(waiting) / len(waiting),
-                lambda seat: self._attempt(seat, runners[seat.model], sitting),
+            await judging.complete(
+                waiting,
+                _estimate_usd(battery, waiting) / len(waiting),
+                lambda item: self._run_trial(item, runners[item.model], judging.store),
             )
 
-    async def _attempt(self, seat: Seat, runner: Runner, sitting: Sitting) -> Trial:
-        plan = self.seating.plan(seat.task, seat.model)
-        shared = {LOCATED: vars(self.specimen.tool), KNOWN_HELP: self.seating.known_help}
+    async def _run_trial(self, item: PlannedTrial, runner: Runner, store: ResultStore) -> Trial:
+        settings = self.battery.trial_settings(item.task, item.model, self.options.sandbox)
+        shared = {
+            LOCATED: json.dumps(vars(self.files.tool)),
+            KNOWN_HELP: json.dumps(self._known_help),
+        }
         entry = Entry(
-            id=entry_id(seat.task),
+            id=item.task.entry_id,
             kind="single_turn",
-            input=seat.task.prompt,
+            input=item.task.prompt,
             turns=None,
             user_persona=None,
-            wall_clock_budget_seconds=plan.budget_seconds,
-            context={**plan.context(), **{key: json.dumps(part) for key, part in shared.items()}},
+            wall_clock_budget_seconds=settings.budget_seconds,
+            context={**settings.context(), **shared},
         )
-        run = await runner.measure(Job(entry=entry, candidate=self.seating.place(seat)))
-        if run.status == "unmeasured" or not (trial := self.seating.trial(run, seat)):
-            for_good = run.status == "aborted" or last(GradingFailed, self.journal.events(run))
-            raise (Unmeasurable if for_good else Unavailable)(run.abort_reason)
-        if (unseen := (trial.cost_usd or 0) - run.usd) > 1e-9:
-            sitting.charge(Usage(usd=unseen))
-        return trial
+        run = await runner.measure(Job(entry=entry, candidate=item.key))
+        if run.status == "unmeasured" or not (trial := self._read_trial(run)):
+            if run.status == "aborted" or last(GradingFailed, self.journal.events(run)):
+                raise Unmeasurable(run.abort_reason)
+            raise Unavailable(run.abort_reason)
+        # Claude Code's own total can be more than the calls that it showed.
+        if (unseen := (trial.cost_usd or 0) - run.usd) > ROUNDING_USD:
+            store.charge(Usage(usd=unseen))
+        return _labelled(trial, item)
+
+
+def _labelled(trial: Trial, item: PlannedTrial) -> Trial:
+    return trial.model_copy(update={"task_id": item.task.id, "model": item.model})
+
+
+def _chosen_tasks(battery: Battery, options: BatteryOptions) -> list[tuple[Section, BatteryTask]]:
+    ids = [task.id for _, task in battery.tasks]
+    for name in options.tasks:
+        if name not in ids:
+            raise InvalidInput(f"--task: {battery.path.name} has no {name!r}{nearest(name, ids)}")
+    tasks = [
+        (section, task)
+        for section, task in battery.tasks
+        if section in options.sections and task.id in (options.tasks or ids)
+    ]
+    if not tasks:
+        raise InvalidInput(f"{battery.path.name} has no such {' or '.join(options.sections)} task")
+    return tasks
+
+
+def rejudge(
+    battery: Battery, workspace: Workspace, source: Path, target: Path, max_usd: float | None = None
+) -> BatteryOutcome:
+    """Judge a checkpoint's trials by today's rubric, without running any agent again."""
+    tasks = {task.id: task for _, task in battery.tasks}
+    stored = _latest_trials(read_checkpoint(source))
+    if not stored:
+        raise InvalidInput(f"--from: there are no trials in {source}")
+    if unknown := sorted({result.task_id for result in stored} - tasks.keys()):
+        raise InvalidInput(f"{source} has tasks that {battery.path.name} lacks: {unknown}")
+    _require_prices(battery, battery.config.judge.raters, max_usd)
+    planned = []
+    for result in stored:
+        trial = result.trial
+        within_cap = trial.num_turns <= battery.config.run.turn_cap
+        trial.completed_under_turn_cap = within_cap and not trial.is_error
+        item = PlannedTrial(result.section, tasks[result.task_id], result.model, result.trial_index)
+        item.trial = _labelled(trial, item)
+        if trial.setup_failed:  # jig stores these as if the agent had failed
+            item.fault = "the setup failed"
+        planned.append(item)
+    journal = _journal_for(workspace, target)
+    with _writing(workspace, journal):
+        judging = TrialJudging(battery, ResultStore(journal, Budget.of_dollars(max_usd)), target)
+        judging.find_verdicts(planned)
+        judging.write_checkpoint(planned)
+        waiting = [item for item in planned if not (item.verdict or item.fault)]
+        asyncio.run(judging.complete(waiting, _judging_usd(battery)))
+    return judging.outcome(planned)
+
+
+def _latest_trials(results: Sequence[JudgedTrial]) -> list[JudgedTrial]:
+    """A checkpoint may span edits to the tool or a task, and their trials must not be pooled."""
+    conditions = {(result.task_id, result.model): result.trial.conditions for result in results}
+    current = [
+        result
+        for result in results
+        if result.trial.tool_digest == results[-1].trial.tool_digest
+        and result.trial.conditions == conditions[result.task_id, result.model]
+    ]
+    if older := len(results) - len(current):
+        log.warning(f"left out {count(older, 'trial')} of an earlier tool or task")
+    latest = {(result.task_id, result.model, result.trial_index): result for result in current}
+    return list(latest.values())
+
+
+def _journal_for(workspace: Workspace, checkpoint: Path | None) -> Journal:
+    """A named checkpoint has a journal of its own, so that a new name is a new start."""
+    folder = workspace.path / "shape"
+    return Journal(folder / digest(str(checkpoint.resolve())) if checkpoint else folder)
+
+
+@contextlib.contextmanager
+def _writing(workspace: Workspace, journal: Journal) -> Iterator[None]:
+    workspace.root.mkdir(parents=True, exist_ok=True)
+    with workspace.lock("shape"), contextlib.closing(journal):
+        journal.folder.mkdir(parents=True, exist_ok=True)
+        yield
+
+
+def _estimate_usd(battery: Battery, planned: Sequence[PlannedTrial]) -> float:
+    """For what is still to do, leaving out the models that have no price."""
+    run = battery.config.run
+    turns = min(run.turn_limit, MEDIAN_TURNS)
+    call_usd = {model: _call_usd(battery, model, battery.runtime(model)) for model in run.models}
+    agents = sum(turns * (call_usd[item.model] or 0) for item in planned if item.trial is None)
+    return agents + _judging_usd(battery) * sum(item.verdict is None for item in planned)
+
+
+def _judging_usd(battery: Battery) -> float:
+    return sum(_call_usd(battery, name, "judge") or 0 for name in battery.config.judge.raters)
+
+
+def _call_usd(battery: Battery, model: str, kind: str) -> float | None:
+    spec = battery.spec(model)
+    tokens_in, tokens_out = TYPICAL_TOKENS[kind]
+    usage = Usage(model=spec.model, input_tokens=tokens_in, output_tokens=tokens_out)
+    return price(usage, spec.price)
+
+
+def _unpriced(battery: Battery, models: Iterable[str]) -> list[str]:
+    return sorted({name for name in models if _call_usd(battery, name, "judge") is None})
+
+
+def _require_prices(battery: Battery, models: Iterable[str], max_usd: float | None) -> None:
+    """A cap that the user set means nothing on spend that cannot be priced."""
+    if max_usd and (unknown := _unpriced(battery, models)):
+        raise InvalidInput(
+            f"--max-usd is set, but there is no price for {', '.join(unknown)}; give it a "
+            f"usd_per_million in a [models] table of {battery.path.name}"
+        )

@@ -1,17 +1,30 @@
-"""What a model's commands may see and change."""
+"""Where a model's commands run: a shell with a deadline, and what it may see and change."""
 
+import contextlib
+import functools
 import glob
 import os
+import re
+import secrets
+import select
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 from zicato.errors import InvalidInput
+from zicato.shape.tool import PROBE_SECONDS
 from zicato.text import one_line
+
+OUTPUT_KEPT = 200_000  # bytes from each end of a command's output; far more than a model is shown
+PIPE_BYTES = 2**16  # what a pipe holds on Linux
+MESSAGE_LENGTH = 300  # characters of a program's last words that an error quotes
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib*", "/nix/store")
 # Not all of /etc, which holds keys too.
@@ -62,6 +75,7 @@ class Sandbox:
         }
 
     def _shown(self) -> list[Path]:
+        """The readable paths and their links' targets, but none that holds the user's home."""
         paths = {form for path in self.readable if path.exists() for form in (path, path.resolve())}
         return sorted(path for path in paths if not Path.home().is_relative_to(path))
 
@@ -85,8 +99,115 @@ def require_sandbox(runtime: str) -> None:
 
 
 def sandbox_fault() -> str:
+    """Why bubblewrap cannot be used here, or nothing if it can."""
     if not shutil.which("bwrap"):
         return "there is no bwrap on PATH"
     command = [*Sandbox().bubblewrap(), "/bin/sh", "-c", ":"]
-    tried = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    return f"bwrap does not work here ({one_line(tried.stderr, 200)})" if tried.returncode else ""
+    tried = subprocess.run(command, capture_output=True, text=True, timeout=PROBE_SECONDS)
+    if tried.returncode:
+        return f"bwrap does not work here ({one_line(tried.stderr, MESSAGE_LENGTH)})"
+    return ""
+
+
+def last_words(output: IO[bytes]) -> str:
+    """The end of what a program wrote to this file, on one line."""
+    output.seek(max(0, output.tell() - MESSAGE_LENGTH))
+    return one_line(output.read().decode(errors="replace"), MESSAGE_LENGTH)
+
+
+class ShellResult(NamedTuple):
+    status: int | None  # None: it ran out of time
+    output: str
+
+
+class ProcessGroup:
+    """A process group whose output is read against the clock, even while it prints nothing."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        stderr: int | IO[bytes] = subprocess.STDOUT,
+    ) -> None:
+        self._popen = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            bufsize=0,
+            start_new_session=True,
+        )
+        assert self._popen.stdin and self._popen.stdout
+        self.stdin = self._popen.stdin
+        self._stdout = self._popen.stdout
+
+    def chunks(self, deadline: float) -> Iterator[bytes]:
+        """Until it closes its output. Raises TimeoutError."""
+        while True:
+            left = deadline - time.monotonic()
+            if left <= 0 or not select.select([self._stdout], [], [], left)[0]:
+                raise TimeoutError
+            if not (chunk := self._stdout.read(PIPE_BYTES)):
+                return
+            yield chunk
+
+    def lines(self, deadline: float) -> Iterator[bytes]:
+        rest = b""
+        for chunk in self.chunks(deadline):
+            *whole, rest = (rest + chunk).split(b"\n")
+            yield from whole
+        yield rest
+
+    def stop(self, grace: float = 0) -> int:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(grace)
+        with contextlib.suppress(OSError):
+            os.killpg(self._popen.pid, signal.SIGKILL)
+        self.stdin.close()
+        self._stdout.close()
+        return self._popen.wait()
+
+
+class Shell:
+    """One bash for many commands, so that `cd`, variables and background jobs last."""
+
+    def __init__(self, prefix: Sequence[str], cwd: Path, environment: Mapping[str, str]) -> None:
+        self._start = functools.partial(ProcessGroup, [*prefix, "bash", "--norc"], cwd, environment)
+        self._process: ProcessGroup | None = None
+
+    def run(self, command: str, deadline: float) -> ShellResult:
+        if self._process is None:
+            self._process = self._start()
+        process = self._process
+        mark = secrets.token_hex(8)  # printed after the command, with its exit status
+        quoted = shlex.quote(command.replace("\0", ""))
+        # With these redirections, a `set -x` or an `exec >file` cannot spoil or hide the mark.
+        script = f"{{ eval {quoted}; }} 9>&1 >&9 2>&9 </dev/null; {{ echo {mark}:$?:; }} 2>&-\n"
+        ending = re.compile(rf"{mark}:(\d+):\n".encode())
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(script.encode(errors="replace"))
+        output = b""
+        try:
+            for chunk in process.chunks(deadline):
+                start = max(0, len(output) - 2 * len(mark))  # the mark may straddle two chunks
+                output += chunk
+                if found := ending.search(output, start):
+                    return ShellResult(
+                        int(found[1]), output[: found.start()].decode(errors="replace")
+                    )
+                if len(output) > 2 * OUTPUT_KEPT:
+                    output = output[:OUTPUT_KEPT] + output[-OUTPUT_KEPT:]
+            status: int | None = process.stop(grace=1)  # the command ended the shell
+        except TimeoutError:
+            status = None
+        self.close()
+        return ShellResult(status, output.decode(errors="replace"))
+
+    def close(self) -> None:
+        """Ends all that it started. The next command gets a new shell."""
+        if self._process:
+            self._process.stop()
+            self._process = None

@@ -231,11 +231,20 @@ class ProposalStarted(Record):
 
 
 class Spent(Record):
-    """What a proposer's model call cost, written at once so that a kill cannot lose it."""
+    """What a model call outside any run cost, written at once so that a kill cannot lose it."""
 
     type: str = "spent"
     usd: float = 0.0
     tokens: int = 0
+    unpriced: str | None = None  # the model, if it has no known price
+
+
+class ResultKept(Record):
+    """A result that was paid for, under a key that covers all that it depends on."""
+
+    type: str = "result_kept"
+    key: str
+    value: dict[str, Any]
 
 
 class ProposalFinished(Record):

@@ -12,12 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.shape.support import EXAMPLE
-from zicato.shape.classify import Call, Manual, classify
-from zicato.shape.fallbacks import commands_in, raw_uses
-from zicato.shape.helptext import read_help
-from zicato.shape.measure import measure
-from zicato.shape.stage import Stage
-from zicato.shape.tool import locate
+from zicato.shape.fixture import TrialFolder
+from zicato.shape.measure import Invocation, classify, commands_in, find_fallbacks, measure
+from zicato.shape.tool import ToolHelp, locate, read_help
 
 # A line of shell, and the kind of each call that it makes; an invented one is given by its name.
 CALLS = {
@@ -116,13 +113,13 @@ def test_calls_of_real_tools(name, tmp_path):
         pytest.skip(f"needs {name}")
     (work := tmp_path / "work").mkdir()
     folders = {"root": work, "tree": work, "workdir": work, "scratch": tmp_path}
-    stage = Stage(locate(path, work), **folders, confined=False)
-    stage.environment |= {"HOME": str(tmp_path / "home"), "CARGO_NET_OFFLINE": "true"}
+    folder = TrialFolder(locate(path, work), **folders, confined=False)
+    folder.environment |= {"HOME": str(tmp_path / "home"), "CARGO_NET_OFFLINE": "true"}
     found, seen = [], 0
     for line, _ in CALLS[name]:
-        status, output = stage.run(line, time.monotonic() + 60)
-        calls, seen = stage.calls()[seen:], len(stage.calls())
-        result = measure([line], [f"Exit code {status}\n{output}"], calls, stage.manual, name)
+        status, output = folder.run(line, time.monotonic() + 60)
+        calls, seen = folder.calls()[seen:], len(folder.calls())
+        result = measure([line], [f"Exit code {status}\n{output}"], calls, folder.help, name)
         commands, flags = (
             [text.removeprefix(f"{name} ") for text in texts]
             for texts in (result.invented_commands, result.invented_flags)
@@ -136,8 +133,8 @@ def test_calls_of_real_tools(name, tmp_path):
             for call in result.calls
         ]
         found.append((line, ", ".join(kinds)))
-    listed = stage.manual.commands()
-    stage.reset()
+    listed = folder.help.commands()
+    folder.reset()
     assert found == CALLS[name]
     assert listed >= LISTED[name] and not listed & {"See", "or", "the", "object", "Example"}
 
@@ -209,15 +206,15 @@ def cobra(args):
     ],
 )
 def test_calls_in_cobra_style(line, status, stderr, expected):
-    finding = classify(Call(tuple(line.split()), status, stderr), Manual(cobra))
+    finding = classify(Invocation(tuple(line.split()), status, stderr), ToolHelp(cobra))
     assert (" ".join(finding.invented) or finding.kind) == expected
 
 
 def test_a_tool_with_one_page_of_help_is_taken_at_its_word():
-    manual = Manual(lambda args: "usage: t <command>\n\ncommands:\n  list   show all\n")
-    assert classify(Call(("ls",), 0), manual).kind == "ok"
-    assert classify(Call(("dir",), 1, "what?"), manual).invented == ("dir",)
-    assert classify(Call(("list", "x"), 1, "what?"), manual).kind == "failed"
+    manual = ToolHelp(lambda args: "usage: t <command>\n\ncommands:\n  list   show all\n")
+    assert classify(Invocation(("ls",), 0), manual).kind == "ok"
+    assert classify(Invocation(("dir",), 1, "what?"), manual).invented == ("dir",)
+    assert classify(Invocation(("list", "x"), 1, "what?"), manual).kind == "failed"
 
 
 @pytest.mark.parametrize(
@@ -269,8 +266,8 @@ def test_commands_in_each_style_of_help(text, commands):
 )
 def test_fallbacks(line, programs):
     commands = commands_in(line)
-    assert [commands[i].program for i in raw_uses(commands, "notes")] == programs.split()
-    assert not raw_uses(commands, "notes", allowed=programs.split())
+    assert [commands[i].program for i in find_fallbacks(commands, "notes")] == programs.split()
+    assert not find_fallbacks(commands, "notes", allowed=programs.split())
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -279,15 +276,17 @@ def test_fallbacks(line, programs):
     st.lists(st.sampled_from(["crate", "load", "-p", "--", "-", "", "help", "--x=(", "+a", "["])),
 )
 def test_no_command_is_too_odd_to_measure(pieces, args):
-    result = measure([" ".join(pieces)], [""], [Call(tuple(args), 1)], Manual(cobra), "ship")
+    result = measure(
+        [" ".join(pieces)], [""], [Invocation(tuple(args), 1)], ToolHelp(cobra), "ship"
+    )
     assert not result.first_try
 
 
 def test_the_log_of_calls_never_leads_outside(tmp_path):
     (tmp_path / "secret").write_text("tool\0private\0")
     folders = dict.fromkeys(("root", "tree", "workdir", "scratch"), tmp_path)
-    stage = Stage(locate(program("notes"), Path()), **folders, confined=False)
+    folder = TrialFolder(locate(program("notes"), Path()), **folders, confined=False)
     (tmp_path / "calls/order").write_text("1\n")
     (tmp_path / "calls/1.args").symlink_to(tmp_path / "secret")
     os.mkfifo(tmp_path / "calls/1.status")
-    assert stage.calls() == [Call((), None)]
+    assert folder.calls() == [Invocation((), None)]

@@ -1,17 +1,19 @@
-"""The judge: it scores the rubric and the criteria, with the measured facts before it."""
+"""What the judge is asked of a trial: the battery's rubric and fields, and the task's criteria."""
 
 import itertools
 import json
 
 from zicato.events import Event, Reasoning, Reply, ToolObserved, UserTurn
-from zicato.grading.judging import object_schema
-from zicato.models.calls import Call, Completion, from_user
-from zicato.models.gateway import Caller, Gateway, parse_reply
-from zicato.shape.battery import Battery, Config, Task
-from zicato.shape.records import Score, Trial, Verdict, digest
+from zicato.grading.judging import JudgeRequest, ask_judge, object_schema, require_each_once
+from zicato.models.calls import Completion
+from zicato.models.gateway import Caller, Gateway
+from zicato.shape.battery import Battery, BatteryFile, BatteryTask, digest
+from zicato.shape.records import Rating, Trial, TrialVerdict
 from zicato.text import clip, narrate, quote
 
-RUN_LIMIT = 100_000
+# In characters. A trial and its measurements together stay inside a context of 100,000 tokens.
+STEP_LIMIT = 8000
+TRIAL_LIMIT = 100_000
 
 SYSTEM = """\
 You grade how an agent used a command-line tool.
@@ -25,11 +27,13 @@ evidence first. Reply with one JSON object that has all of these fields, even wh
 lists fewer: {fields}.
 `criteria` is a list of {{"criterion": its number, "evidence": text, "met": true or false}}."""
 
-_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_TEXT = {"type": "string"}
+_FLAG = {"type": "boolean"}
 _TEXTS = {"type": "array", "items": _TEXT}
 
 _CRITERION = object_schema(criterion={"type": "integer"}, evidence=_TEXT, met=_FLAG)
 _ANY = {"anyOf": [_TEXT, _FLAG, {"type": "number"}, _TEXTS]}
+# In the order of the reply, so that the judge gives its evidence before its score.
 _FIELDS = {
     "reasoning": _TEXT,
     "first_command": {"anyOf": [_TEXT, {"type": "null"}]},
@@ -42,7 +46,8 @@ _FIELDS = {
 }
 
 
-def judge_digest(battery: Battery, task: Task) -> str:
+def judge_digest(battery: Battery, task: BatteryTask) -> str:
+    """Changes with anything that could change a verdict on the same trial."""
     judge = battery.config.judge
     raters = [battery.spec(name).model for name in judge.raters]
     asked = [judge.rubric.split(), sorted(judge.required_fields), task.success_criteria]
@@ -50,47 +55,53 @@ def judge_digest(battery: Battery, task: Task) -> str:
 
 
 async def judge_trial(
-    battery: Battery, task: Task, trial: Trial, gateway: Gateway, caller: Caller
-) -> Verdict:
+    battery: Battery, task: BatteryTask, trial: Trial, gateway: Gateway, caller: Caller
+) -> TrialVerdict:
     """Raises BadReply if a judge gives no whole answer in several tries."""
     judge = battery.config.judge
-    wanted = {"reasoning", "completed", "score", *judge.required_fields}
-    wanted |= {"criteria"} if task.success_criteria else set()
-    # The evidence comes before the score.
-    fields = {name: _FIELDS.get(name, _ANY) for name in [*sorted(wanted - {*_FIELDS}), *_FIELDS]}
-    fields = {name: kind for name, kind in fields.items() if name in wanted}
-    numbers = list(range(1, len(task.success_criteria) + 1))
+    fields = _reply_fields(battery.config, task)
 
-    def read(completion: Completion) -> Score:
-        score = parse_reply(Score, completion.text)
-        given = score.model_dump(exclude_unset=True)
+    def read(rating: Rating, completion: Completion) -> Rating:
+        given = rating.model_dump(exclude_unset=True)
         # A trial with no command has no first one, so those fields may be null.
         answered = {name for name, value in given.items() if value is not None or "first_" in name}
         if missing := [name for name in fields if name not in answered]:
             raise ValueError(f"it lacks {', '.join(missing)}")
-        score.criteria = sorted(score.criteria, key=lambda c: c.criterion) if numbers else []
-        if [answer.criterion for answer in score.criteria] != numbers:
-            raise ValueError("it does not decide each criterion exactly once")
-        return score
+        answers = rating.criteria if task.success_criteria else []
+        require_each_once((a.criterion for a in answers), len(task.success_criteria), "criterion")
+        rating.criteria = sorted(answers, key=lambda answer: answer.criterion)
+        return rating
 
-    call = Call(
+    request = JudgeRequest(
         system=SYSTEM.format(fields=", ".join(fields)),
-        messages=from_user(_prompt(battery.config, task, trial)),
-        schema=object_schema(**fields),
+        prompt=_prompt(battery.config, task, trial),
+        fields=fields,
     )
-    first, *rest = [await gateway.ask(name, call, caller, read) for name in judge.raters]
-    return Verdict(
+    first, *rest = [
+        await ask_judge(gateway, name, request, caller, Rating, read) for name in judge.raters
+    ]
+    second = rest[0] if rest else None
+    return TrialVerdict(
         task_id=task.id,
         model_under_test=trial.model,
         judge_model=judge.model,
         first=first,
-        second=rest[0] if rest else None,
-        irr_delta=abs(first.score - rest[0].score) if rest else None,
+        second=second,
+        irr_delta=abs(first.score - second.score) if second else None,
         judge_digest=judge_digest(battery, task),
     )
 
 
-def _prompt(config: Config, task: Task, trial: Trial) -> str:
+def _reply_fields(config: BatteryFile, task: BatteryTask) -> dict[str, object]:
+    """Each with its JSON Schema. Those that the battery made up come first."""
+    wanted = {"reasoning", "completed", "score", *config.judge.required_fields}
+    if task.success_criteria:
+        wanted.add("criteria")
+    fields: dict[str, object] = dict.fromkeys(sorted(wanted - _FIELDS.keys()), _ANY)
+    return fields | {name: schema for name, schema in _FIELDS.items() if name in wanted}
+
+
+def _prompt(config: BatteryFile, task: BatteryTask, trial: Trial) -> str:
     steps: list[Event] = [UserTurn(text=trial.prompt or task.prompt)]
     steps += [
         ToolObserved(tool_name="shell", args_preview=command, result_preview=output)
@@ -107,8 +118,8 @@ def _prompt(config: Config, task: Task, trial: Trial) -> str:
         f"Rubric:\n{config.judge.rubric.strip()}",
         f"The tool is `{config.subject.name}`: {config.subject.description}",
         "Criteria:\n" + ("\n".join(criteria) or "none"),
-        f"The trial:\n{quote('trial', clip(narrate(steps, 8000), RUN_LIMIT))}",
+        f"The trial:\n{quote('trial', clip(narrate(steps, STEP_LIMIT), TRIAL_LIMIT))}",
         "Measurements (`verified` is the task's own check of the result):\n"
-        + quote("measurements", clip(json.dumps(facts, ensure_ascii=False), RUN_LIMIT)),
+        + quote("measurements", clip(json.dumps(facts, ensure_ascii=False), TRIAL_LIMIT)),
     ]
     return "\n\n".join(parts)

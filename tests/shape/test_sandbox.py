@@ -3,8 +3,8 @@ import sys
 import time
 
 from tests.shape.support import needs_sandbox
-from zicato.shape.shell import KEPT, Shell
-from zicato.shape.stage import Stage
+from zicato.shape.fixture import TrialFolder
+from zicato.shape.sandbox import OUTPUT_KEPT, Shell
 from zicato.shape.tool import locate
 
 
@@ -27,7 +27,7 @@ def test_the_shell_survives_whatever_is_typed(tmp_path):
     ]
     assert [(line, *shell.run(line, soon())) for line, _, _ in steps] == steps
     assert shell.run("echo 'unclosed", soon()).status == 2
-    assert len(shell.run("yes | head -c 5000000", soon()).output) < 3 * KEPT
+    assert len(shell.run("yes | head -c 5000000", soon()).output) < 3 * OUTPUT_KEPT
     assert shell.run("yes", time.monotonic() + 0.05).status is None
     shell.close()
 
@@ -36,7 +36,7 @@ def test_the_shell_survives_whatever_is_typed(tmp_path):
 def test_an_installed_python_tool_runs_in_the_sandbox(tmp_path):
     (work := tmp_path / "work").mkdir()
     tool = locate(os.path.join(os.path.dirname(sys.executable), "zicato"), work)
-    stage = Stage(tool, root=work, tree=work, scratch=tmp_path, workdir=work, confined=True)
-    assert stage.run("zicato --version", soon()).status == 0
-    assert stage.run(f"ls {tool.code}/../pyproject.toml", soon()).status == 2
-    stage.reset()
+    folder = TrialFolder(tool, root=work, tree=work, scratch=tmp_path, workdir=work, confined=True)
+    assert folder.run("zicato --version", soon()).status == 0
+    assert folder.run(f"ls {tool.code}/../pyproject.toml", soon()).status == 2
+    folder.reset()

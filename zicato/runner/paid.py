@@ -1,0 +1,134 @@
+"""A fixed list of paid work: its results stored by key, its dollar cap, and resuming.
+
+`shape` and `judges eval` both work this way. A job gives each result a key that covers all that
+the result depends on, looks its keys up in a `ResultStore`, and hands whatever is missing to
+`work_through`. Resuming is no more than running the job again.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from zicato.concurrency import map_limited
+from zicato.errors import ZicatoError
+from zicato.events import Usage
+from zicato.models.gateway import Caller
+from zicato.runner.budget import Budget, OutOfBudget
+from zicato.workspace.journal import Journal
+from zicato.workspace.records import ResultKept, Spent
+
+T = TypeVar("T")
+
+
+class ResultStore:
+    """Results and their cost, each written to a journal as it arrives, so a kill loses neither."""
+
+    def __init__(self, journal: Journal, budget: Budget, *, fresh: bool = False) -> None:
+        """With `fresh`, whatever the journal already holds is ignored."""
+        self.journal = journal
+        self.budget = budget
+        self.results: dict[str, dict[str, Any]] = {}
+        self.spent: list[Spent] = []  # one for each model call, those of earlier commands too
+        for record in () if fresh else journal.read(ResultKept, Spent):
+            if isinstance(record, ResultKept):
+                self.results[record.key] = record.value
+            elif isinstance(record, Spent):
+                self.spent.append(record)
+
+    def keep(self, key: str, value: dict[str, Any]) -> None:
+        self.journal.append(ResultKept(key=key, value=value))
+        self.results[key] = value
+
+    def charge(self, usage: Usage) -> None:
+        """For spend that is in no run's events."""
+        unpriced = usage.model if usage.usd is None else None
+        record = Spent(usd=usage.usd or 0.0, tokens=usage.tokens, unpriced=unpriced)
+        self.budget.charge(usage)
+        self.journal.append(record)
+        self.spent.append(record)
+
+    def judge_caller(self, calls: list[Usage]) -> Caller:
+        """For a judge's calls. Each is charged, and added to `calls`."""
+
+        def charge(usage: Usage) -> None:
+            self.charge(usage)
+            calls.append(usage)
+
+        return Caller.outside_runs("judge", charge)
+
+
+def total_usd(calls: Iterable[Usage]) -> float | None:
+    """None if any of them has no known price."""
+    prices = [usage.usd for usage in calls]
+    return None if None in prices else sum(filter(None, prices))
+
+
+async def work_through(
+    do: Callable[[T], Awaitable[float | None]],
+    items: Iterable[T],
+    budget: Budget,
+    *,
+    concurrency: int,
+    typical_usd: float = 0.0,
+) -> ZicatoError | None:
+    """Do each item, and return the error that kept some from being done, if there was one.
+
+    `do` returns what its item cost, or None if that says nothing of the others. The mean of these
+    costs takes the place of `typical_usd`. After an error, the items in flight still finish.
+    """
+    room = _RoomUnderCap(budget, typical_usd)
+    errors: list[ZicatoError] = []
+
+    async def attempt(item: T) -> None:
+        await room.enter()
+        usd = None
+        try:
+            if errors:
+                return
+            if cap := budget.exhausted():
+                raise OutOfBudget(cap)
+            usd = await do(item)
+        except OutOfBudget:
+            reached = f"the cap of ${budget.caps.usd:g} was reached"
+            errors.append(ZicatoError(f"{reached}; what was paid for is kept, so raise --max-usd"))
+        except ZicatoError as error:  # such as a lasting outage, or a refused key
+            errors.append(error)
+        finally:
+            room.leave(usd)
+
+    await map_limited(attempt, items, concurrency)
+    return errors[0] if errors else None
+
+
+class _RoomUnderCap:
+    """Holds an item back until the cap has room for it and for all those in flight.
+
+    Without this, the cap would cut off a half-done item in every slot, and waste what they cost.
+    """
+
+    def __init__(self, budget: Budget, typical_usd: float) -> None:
+        self._budget = budget
+        self._usd_each = typical_usd
+        self._in_flight = 0
+        self._done = 0
+        self._done_usd = 0.0
+        self._freed = asyncio.Event()
+
+    async def enter(self) -> None:
+        """An item may always start alone, since it may cost less than is typical."""
+        while self._in_flight and not self._has_room():
+            self._freed.clear()
+            await self._freed.wait()
+        self._in_flight += 1
+
+    def leave(self, usd: float | None) -> None:
+        self._in_flight -= 1
+        self._freed.set()
+        if usd is not None:
+            self._done += 1
+            self._done_usd += usd
+            self._usd_each = self._done_usd / self._done
+
+    def _has_room(self) -> bool:
+        needed = (self._in_flight + 1) * self._usd_each
+        return self._budget.usd + needed <= self._budget.caps.usd

@@ -31,7 +31,8 @@ def agent(system, user, model):
 
 def timed(notes, trials, concurrency):
     command = ["shape", "run", "--json", "--fresh", "--n", trials]
-    started, cpu = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    started = time.monotonic()
+    cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     report = json.loads(Project.zicato(notes, *command, "--concurrency", concurrency).stdout)
     seconds = time.monotonic() - started
     cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu

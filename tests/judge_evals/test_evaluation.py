@@ -189,7 +189,8 @@ def test_a_provider_may_be_a_role_or_a_callable(judges, project, server, suite):
 
 def test_a_model_that_refuses_logprobs_is_asked_without(judges, server, suite):
     numbered_suite(suite, 3)
-    answer, refusal = server.script, Fail(400, error={"message": "logprobs are not supported"})
+    answer = server.script
+    refusal = Fail(400, error={"message": "logprobs are not supported"})
     server.script = lambda body: refusal if body.get("logprobs") else answer(body)
     (score,) = judges.json(*OPENAI, "--concurrency", 1)[0]["scores"]
     assert score["agreement"] == 1 and "expectedProbability" not in score
@@ -204,7 +205,8 @@ def test_no_verdict_at_all_is_a_failure(judges, server, suite):
 
 def test_requests_overlap(judges, server, suite):
     numbered_suite(suite, 12)
-    answer, together = server.script, threading.Barrier(12, timeout=60)
+    answer = server.script
+    together = threading.Barrier(12, timeout=60)
     server.script = lambda body: (together.wait(), answer(body))[1]
     assert judges.json(*CLAUDE, "--runs", 1, "--per-node")[0]["overall"]["agreement"] == 1
 
@@ -212,7 +214,8 @@ def test_requests_overlap(judges, server, suite):
 def test_a_killed_eval_resumes_and_a_finished_one_does_not(judges, project, server, suite):
     numbered_suite(suite, 6)
     command = (*CLAUDE, "--runs", 1, "--per-node", "--concurrency", 1)
-    answer, number = server.script, itertools.count(1)
+    answer = server.script
+    number = itertools.count(1)
 
     def script(body):
         if next(number) == 5:
@@ -231,7 +234,8 @@ def test_a_killed_eval_resumes_and_a_finished_one_does_not(judges, project, serv
 
 
 def test_the_dollar_cap_stops_it_and_a_changed_rule_is_judged_again(judges, server, suite):
-    nodes, labels = [chat(id, id) for id in "abcd"], {"polite": dict.fromkeys("abcd", "pass")}
+    nodes = [chat(id, id) for id in "abcd"]
+    labels = {"polite": dict.fromkeys("abcd", "pass")}
     write_suite(suite, nodes, labels)
     command = (*CLAUDE, "--runs", 1, "--per-node", "--concurrency", 1)
     assert "raise --max-usd" in judges(*command, "--max-usd", 0.0003, code=1).stderr

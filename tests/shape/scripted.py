@@ -52,7 +52,8 @@ def doubter(system, user, model):
 
 def learner(system, user, model):
     """Guesses at a command unless the help that it reads names the real one."""
-    turn, word = user.count("\n\nassistant: "), re.search(r"about (\w+)", user)[1]
+    turn = user.count("\n\nassistant: ")
+    word = re.search(r"about (\w+)", user)[1]
     verb = "search" if "Find text with `notes search`" in user else "find"
     steps = ["notes --help", f"notes {verb} {word}"]
     return f"<shell>{steps[turn]}</shell>" if turn < 2 else user.rpartition("user: ")[2]

@@ -35,7 +35,8 @@ def task(id, *commands, section="tuning", **fields):
 
 class Notes(Project):
     def __init__(self, root):
-        self.root, self.env = root, clean_environment()
+        self.root = root
+        self.env = clean_environment()
         shutil.copytree(EXAMPLE, root)
         shutil.copy(Path(__file__).with_name("scripted.py"), root)
         self.calls = root.parent / "calls.log"

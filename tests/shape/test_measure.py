@@ -115,10 +115,12 @@ def test_calls_of_real_tools(name, tmp_path):
     folders = {"root": work, "tree": work, "workdir": work, "scratch": tmp_path}
     folder = TrialFolder(locate(path, work), **folders, confined=False)
     folder.environment |= {"HOME": str(tmp_path / "home"), "CARGO_NET_OFFLINE": "true"}
-    found, seen = [], 0
+    found = []
+    seen = 0
     for line, _ in CALLS[name]:
         status, output = folder.run(line, time.monotonic() + 60)
-        calls, seen = folder.calls()[seen:], len(folder.calls())
+        calls = folder.calls()[seen:]
+        seen = len(folder.calls())
         result = measure([line], [f"Exit code {status}\n{output}"], calls, folder.help, name)
         commands, flags = (
             [text.removeprefix(f"{name} ") for text in texts]

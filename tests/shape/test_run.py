@@ -108,6 +108,8 @@ def test_resume_pays_only_for_what_changed(notes):
     report = notes.run()
     assert [lost["task_id"] for lost in report["unmeasured"]] == ["b"]
     assert report["tuning"]["mean_score"] == 1 and notes.paid() == {"agent": 4, "judge": 4}
+    assert report["usd"] is None and report["unpriced"] == ["scripted:agent", "scripted:judge"]
+    assert "$" not in notes.zicato("shape", "run", "--dry-run").stdout
 
     del notes.env["GARBLING"]
     notes.write("before.json", json.dumps(report))
@@ -137,7 +139,8 @@ def test_resume_pays_only_for_what_changed(notes):
 
 def test_a_killed_battery_goes_on(notes):
     notes.battery(task("a", "sleep 0.2; notes list"), run={"n": 3, "concurrency": 1})
-    process, checkpoint = notes.start("shape", "run", "--checkpoint", "c.jsonl"), "c.jsonl"
+    process = notes.start("shape", "run", "--checkpoint", "c.jsonl")
+    checkpoint = "c.jsonl"
     while not (notes.root / checkpoint).exists():
         assert process.poll() is None
         time.sleep(0.02)
@@ -282,7 +285,8 @@ def test_claude_code_runtime(notes):
         judge={"double_score": True, "second_model": "scripted:doubter"},
     )
     report = notes.run()
-    trials, lost = by_task(report), {t["task_id"]: t["reason"] for t in report["unmeasured"]}
+    trials = by_task(report)
+    lost = {t["task_id"]: t["reason"] for t in report["unmeasured"]}
     assert "the sandbox could not start" in lost["crash"] and "Overloaded" in lost["outage"]
     guess = trials["guess"]
     assert [call["kind"] for call in guess["calls"]] == ["invented_command", "ok"]

@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -26,7 +26,9 @@ from zicato.contract.entry import Text
 from zicato.contract.schema import Count, Positive, UserModel, validate
 from zicato.contract.settings import ModelSettings, read_toml
 from zicato.errors import InvalidInput, nearest
+from zicato.events import Usage
 from zicato.models.calls import ModelSpec
+from zicato.models.prices import price
 from zicato.shape.tool import Tool, locate
 
 Section = Literal["tuning", "holdout"]
@@ -35,6 +37,8 @@ Runtime = Literal["claude", "builtin"]
 
 MEDIAN_TURNS = 12  # of the trials in jig's published reports
 DEFAULT_MAX_TURNS = 5 * MEDIAN_TURNS  # only an agent that is going in circles should reach it
+# Guesses at the tokens in and out of one call. Real costs replace them as trials finish.
+TYPICAL_TOKENS = {"claude": (4000, 200), "builtin": (1000, 150), "judge": (2000, 300)}
 FIXTURE_SECONDS = 120.0  # for each of setup, cleanup and verify
 HELP_READING_SECONDS = 120  # allowed for reading the tool's help after the agent has finished
 ID_LENGTH = 100  # well inside every file system's limit on a name
@@ -201,6 +205,16 @@ class Battery:
 
     def spec(self, name: str) -> ModelSpec:
         return self.model(name).spec()
+
+    def call_usd(self, model: str, kind: str) -> float | None:
+        """The cost of a typical call of this kind. None: the model has no known price."""
+        spec = self.spec(model)
+        tokens_in, tokens_out = TYPICAL_TOKENS[kind]
+        usage = Usage(model=spec.model, input_tokens=tokens_in, output_tokens=tokens_out)
+        return price(usage, spec.price)
+
+    def unpriced(self, models: Iterable[str]) -> list[str]:
+        return sorted({name for name in models if self.call_usd(name, "judge") is None})
 
     def runtime(self, model: str) -> Runtime:
         """Under `auto`, a bare model name goes to Claude Code if that is installed."""

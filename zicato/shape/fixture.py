@@ -189,7 +189,7 @@ def fixture(settings: TrialSettings, folder: TrialFolder, warnings: list[str]) -
         raise Unmeasurable(f"fixture.workdir is {named}, which holds your home; name another")
     made = folder.workdir if private else named
     if private and named != folder.root and named.is_dir():
-        _fill_in(named, made)  # the tree lacks what git ignores, and any repository
+        _fill_in(named, made)  # the copy has no git-ignored files, and no .git
     _link_build_folders(folder)
     # A workdir at a fixed place serves one setup at a time, and each trial takes a copy.
     lock_file = f"{tempfile.gettempdir()}/zicato-fixture-{os.getuid()}-{digest(str(named))}.lock"

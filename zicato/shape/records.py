@@ -102,7 +102,7 @@ class TrialVerdict(BaseModel):
     irr_delta: float | None = None
 
     judge_digest: str = ""  # of the rubric, the criteria and the judges
-    cost_usd: float | None = 0.0  # None: a judge has no known price
+    cost_usd: float = 0.0  # of the judges that have a known price
 
     @property
     def ratings(self) -> list[Rating]:

@@ -185,8 +185,7 @@ def build_report(
         for section in SECTIONS
     }
     unpriced = {result.model for result in results if result.trial.cost_usd is None}
-    if any(result.verdict.cost_usd is None for result in results):
-        unpriced.add(" with ".join(dict.fromkeys(battery.config.judge.raters)))
+    unpriced.update(battery.unpriced(battery.config.judge.raters))
     costs = [part.cost_usd for result in results for part in (result.trial, result.verdict)]
     usd = sum(filter(None, costs))
     return ShapeReport(

@@ -18,7 +18,6 @@ from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError, near
 from zicato.events import GradingFailed, Noted, Usage, last, only
 from zicato.logs import log
 from zicato.models.gateway import BadReply, Gateway
-from zicato.models.prices import price
 from zicato.models.throttle import Throttle
 from zicato.runner.budget import Budget
 from zicato.runner.engine import Job, Runner
@@ -46,8 +45,6 @@ from zicato.workspace.journal import Journal
 from zicato.workspace.records import Record, RunFinished
 from zicato.workspace.store import Workspace
 
-# Guesses at the tokens in and out of one call. Real costs replace them as trials finish.
-TYPICAL_TOKENS = {"claude": (4000, 200), "builtin": (1000, 150), "judge": (2000, 300)}
 ROUNDING_USD = 1e-9  # a smaller difference between two sums of costs is no difference
 
 Watch = Callable[[Record, Budget], None]
@@ -192,10 +189,10 @@ class TrialJudging:
         calls: list[Usage] = []
         caller = self.store.judge_caller(calls)
         item.verdict = await judge_trial(self.battery, item.task, item.trial, judges, caller)
-        item.verdict.cost_usd = total_usd(calls)
+        item.verdict.cost_usd = sum(usage.usd or 0.0 for usage in calls)
         self.store.keep(self._key(item), item.verdict.model_dump(mode="json"))
         self.write_checkpoint([item])
-        return item.verdict.cost_usd or 0.0
+        return item.verdict.cost_usd
 
     def _key(self, item: PlannedTrial) -> str:
         assert item.trial
@@ -244,7 +241,7 @@ class BatteryRun:
             "sandbox": self.options.sandbox,
             "sandbox_fault": fault,
             "estimated_usd": _estimate_usd(self.battery, planned),
-            "unpriced": _unpriced(self.battery, models),
+            "unpriced": self.battery.unpriced(models),
             "max_usd": self.budget.caps.usd,
         }
 
@@ -496,29 +493,18 @@ def _estimate_usd(battery: Battery, planned: Sequence[PlannedTrial]) -> float:
     """For what is still to do, leaving out the models that have no price."""
     run = battery.config.run
     turns = min(run.turn_limit, MEDIAN_TURNS)
-    call_usd = {model: _call_usd(battery, model, battery.runtime(model)) for model in run.models}
+    call_usd = {model: battery.call_usd(model, battery.runtime(model)) for model in run.models}
     agents = sum(turns * (call_usd[item.model] or 0) for item in planned if item.trial is None)
     return agents + _judging_usd(battery) * sum(item.verdict is None for item in planned)
 
 
 def _judging_usd(battery: Battery) -> float:
-    return sum(_call_usd(battery, name, "judge") or 0 for name in battery.config.judge.raters)
-
-
-def _call_usd(battery: Battery, model: str, kind: str) -> float | None:
-    spec = battery.spec(model)
-    tokens_in, tokens_out = TYPICAL_TOKENS[kind]
-    usage = Usage(model=spec.model, input_tokens=tokens_in, output_tokens=tokens_out)
-    return price(usage, spec.price)
-
-
-def _unpriced(battery: Battery, models: Iterable[str]) -> list[str]:
-    return sorted({name for name in models if _call_usd(battery, name, "judge") is None})
+    return sum(battery.call_usd(name, "judge") or 0 for name in battery.config.judge.raters)
 
 
 def _require_prices(battery: Battery, models: Iterable[str], max_usd: float | None) -> None:
     """A cap that the user set means nothing on spend that cannot be priced."""
-    if max_usd and (unknown := _unpriced(battery, models)):
+    if max_usd and (unknown := battery.unpriced(models)):
         raise InvalidInput(
             f"--max-usd is set, but there is no price for {', '.join(unknown)}; give it a "
             f"usd_per_million in a [models] table of {battery.path.name}"

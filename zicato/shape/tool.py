@@ -284,7 +284,8 @@ class ToolHelp:
 
     def repeats(self, *path: str) -> bool:
         """Whether asking for its help only gives its parent's."""
-        page, parent = self.page(*path), self.page(*path[:-1])
+        page = self.page(*path)
+        parent = self.page(*path[:-1])
         return (page.usage or page.text) == (parent.usage or parent.text)
 
     def _fetch(self, path: tuple[str, ...]) -> HelpPage:

@@ -350,7 +350,7 @@ def _claude_command(
     command += ["--model", settings.model, "--max-turns", str(settings.max_turns)]
     # Whatever is not allowed below is denied. The default mode depends on the version.
     command += ["--permission-mode", "dontAsk"]
-    # Its other tools do not pass through its sandbox, and a fixture's own settings could lift it.
+    # Only Bash goes through its sandbox, and settings files in a fixture could turn that off.
     command += ["--tools", "Bash", "--setting-sources", "", "--strict-mcp-config"]
     if settings.sandbox:  # these settings allow a command only if it runs in the sandbox
         command += ["--settings", json.dumps(folder.sandbox.claude_settings(_claude_keys(folder)))]

@@ -116,6 +116,13 @@ def test_an_edit_that_the_user_deletes_is_rejected(night, way, kept, tmp_path):
     assert not any(rule in night.prompt for rule in RULES)
 
 
+def test_a_line_of_ones_own_inside_an_edit_does_not_reject_it(night):
+    night.add("\n## Prices\n", B)
+    night.apply()
+    night.edit(B, f"Round them down.\n{B}")
+    assert (night.follow(), night.pending()) == ([], [])
+
+
 def test_the_only_edit_can_be_deleted_and_put_back(night):
     (a,) = night.add(A)
     night.apply()

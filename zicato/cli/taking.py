@@ -211,6 +211,7 @@ def export(folder: str, generation: str | None, workspace: Path, as_json: bool) 
 def rollback(generation: str | None, workspace: Path, as_json: bool) -> None:
     """Restore an earlier champion: by default, the one before this."""
     from zicato.reports.journal import write_journal
+    from zicato.workspace.known_edits import KnownEdits
     from zicato.workspace.rollback import roll_back
 
     store = open_workspace(workspace)
@@ -225,8 +226,12 @@ def rollback(generation: str | None, workspace: Path, as_json: bool) -> None:
     if as_json:
         print_json({"champion": record.to, "banned": record.banned})
     else:
-        say(f"{record.to} is the champion; {count(len(record.banned), 'edit')} barred.")
+        known = KnownEdits(store.epoch())
+        print_lines(list(_listed("Barred", known.in_order(record.banned))) or ["No edit barred."])
+        say(f"{record.to} is the champion.")
         say(f"If you had applied them, `{command_line('apply', workspace)}` takes them out.")
+        if len(record.banned) > 1:
+            say(f"To keep one, use `{command_line('apply --only ID', workspace)}`.")
 
 
 COMMANDS = [diff, apply, reject, export, rollback]

@@ -1,13 +1,13 @@
 """The edits that a text may have from zicato, over all epochs: finding them and taking them out."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from zicato.errors import InvalidInput
 from zicato.surface.checks import problem
-from zicato.surface.edits import Conflict, Edit, apply_edits
+from zicato.surface.edits import Conflict, Edit, apply_edits, units
 from zicato.surface.merge import Conflicts, merge, unit_keys
 from zicato.surface.points import Surface
 from zicato.workspace.history import History
@@ -64,12 +64,16 @@ class KnownEdits:
         self._later = self._rewriters()
 
     def held(self, texts: Mapping[str, str]) -> set[str]:
-        """The edits that these texts have, whole or as a later edit has rewritten them."""
+        """The edits that these texts have, whole or with later changes among their lines."""
         found: set[str] = set()
         for id, record in reversed(self.records.items()):
             later = [self.records[other].edit for other in self._later[id] & found]
-            if record.edit.is_in(texts) or (later and _is_under(record.edit, later, texts)):
+            if record.edit.is_in(texts) or _is_spread(record.edit, later, texts):
                 found.add(id)
+        # Any text lacks what a deletion removes, if it never had the edit that wrote that.
+        for id in self.records:
+            if id not in found:
+                found -= {later for later in self._later[id] if not self.records[later].edit.added}
         return found
 
     def with_dependants(self, ids: Iterable[str], among: Collection[str]) -> set[str]:
@@ -177,8 +181,17 @@ def _units(edit: Edit, side: str) -> set[tuple[str, str]]:
     return {(r.point, key) for r in edit.replacements for key in unit_keys(getattr(r, side))}
 
 
-def _is_under(edit: Edit, later: Iterable[Edit], texts: Mapping[str, str]) -> bool:
-    """Whether all that it added is in the texts, but for what the later edits took away."""
-    rewritten = {key for other in later for key in _units(other, "old")}
-    rest = _units(edit, "new") - rewritten
-    return all(key in texts.get(point, "") for point, key in rest)
+def _is_spread(edit: Edit, later: Sequence[Edit], texts: Mapping[str, str]) -> bool:
+    """Whether the texts have all that it added, less what later edits took, though not together."""
+    new = _units(edit, "new")
+    if not later and (len(new) < 2 or any(r.nth for r in edit.replacements)):
+        return False
+    have = {
+        (r.point, key)
+        for r in edit.replacements
+        for key in unit_keys(units(texts.get(r.point, ""), r.prose))
+    }
+    old = _units(edit, "old")
+    taken = {key for other in later for key in _units(other, "old")}
+    put_back = {key for other in later for key in _units(other, "new")}
+    return old != new and new - taken <= have and not (old - new - put_back) & have

@@ -119,17 +119,22 @@ class UserFiles:
         wanted -= declined
         left_out = ((absent | self._refused) - wanted) | removed
         taken, conflicts = known.without(self._target, left_out & self._in_generation)
-        ours, kept_in = known.without(self.live, removed)
         # The base must differ from `taken` in the wanted edits alone, or the merge would undo
         # or repeat what the user did to the others.
         base = self._base()
         shared = (self.held & self._in_generation) - left_out
+        ours, stuck = known.without(self.live, removed)
+        if stuck:  # they cannot be taken out one by one, so the merge is left to do it
+            ours = self.live
+            shared |= removed
         base, _ = known.without(base, known.held(texts_of(base)) - shared - self._traceless)
         merged = merge(texts_of(base), texts_of(taken), ours, [r.edit for r in self.edits])
         texts = texts_of(ours) | merged.texts
+        if stuck and known.held(texts) & removed:
+            conflicts += stuck
         return Change(
             texts={id: text for id, text in texts.items() if text != self.live.points[id].text},
-            conflicts=conflicts + kept_in + merged.conflicts,
+            conflicts=conflicts + merged.conflicts,
             added=[record for record in self.edits if record.id in wanted],
             removed=known.in_order(removed),
             taken=taken,

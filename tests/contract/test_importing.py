@@ -120,6 +120,9 @@ def test_the_examples_proposer_repairs_an_imported_board(project):
     project.write("t.csv", "text;label\n" + "".join(f"lost number {n};card\n" for n in range(8)))
     assert len(project.json("board", "import", "t.csv")["added"]) == 8
     assert project.json("evolve", "--max-runs", 120)["promoted"]
+    # In a process of its own, this needs the pydantic that pyproject.toml asks for.
+    failed = next(run for run in project.journal("run_finished") if run["symptoms"])
+    assert project.json("show", failed["run_id"])["run_id"] == failed["run_id"]
     project.zicato("apply")
     assert json.loads(project.read("examples.jsonl").split("\n")[0])["output"] == "card"
 

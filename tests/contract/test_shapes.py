@@ -372,6 +372,7 @@ LOGS = {
         for q, r, bad in TRAFFIC
         for message in chat(q, r)
     ],
+    "answers": [{"question": q, "answer": r, "feedback": -bad or 1} for q, r, bad in TRAFFIC],
     "columns": [{"input": q, "output": r, "timestamp": 1, "error": bad} for q, r, bad in TRAFFIC],
 }
 
@@ -406,6 +407,12 @@ def test_a_conversation_is_taken_once_and_whole(take):
         for q, t in [("B", 10), ("A", 9)]
     ]
     assert [entry.script for entry in take(traces)[0]] == [["A", "B"]]
+
+
+def test_single_messages_are_put_in_order_of_time(take):
+    text = "chat_id,time,sender,text\n1,11,user,Friday\n1,10,bot,When?\n1,9,user,Book one\n"
+    (entry,), _ = take(text, "a.csv")
+    assert entry.script == ["Book one", "Friday"]
 
 
 def test_a_sample_finds_the_rare_subjects(take):

@@ -237,6 +237,7 @@ def test_a_bold_rewrite_that_breaks_nothing_passes(old, new, options):
         (LOOPS, LOOPS.replace("{{p}}", "{{p}}{{p.price}}"), {}, "adds the placeholder"),
         ("{{#a}}x{{/a}} {{#a}}y{{/a}}", "{{#a}}x {{#a}}y{{/a}}", {}, "unclosed"),
         (SKILL, "Be terse.\n" + SKILL, {"path": "SKILL.md"}, "at the very top"),
+        ("system:\nHi.\nuser:\n{{q}}\n", "system:\nHi.\n{{q}}\n", {"path": "a.prompty"}, "user:"),
         (SKILL, "\n" + SKILL, {"path": "a.prompty"}, "at the very top"),
         (SKILL, SKILL.replace("\n---\n", "\n"), {}, "at the very top"),
         (SKILL, SKILL.replace("Writes", "Terse: writes"), {"path": "a.prompty"}, "the syntax"),

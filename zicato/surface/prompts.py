@@ -30,7 +30,7 @@ Message = dict[str, str]
 HISTORY_NAMES = ("history", "chat_history")
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_ROLE_LINE = re.compile(
+ROLE_LINE = re.compile(
     r"(?im)^[ \t]*#?[ \t]*(system|developer|user|assistant|\{\{[^{}\n]*role[^{}\n]*\}\})"
     r"(?:\[[^\n]*\])?[ \t]*:[ \t]*$"
 )
@@ -150,7 +150,7 @@ def _read(suffix: str, text: str) -> Prompt:
         header, body = split_front_matter(text.lstrip())
         if header is None and text.lstrip().startswith("---"):
             raise ValueError("its front matter needs keys, and a closing --- line")
-        marked = _ROLE_LINE.sub(rf"{_ROLE_MARK}\g<1>{_ROLE_MARK}", body)
+        marked = ROLE_LINE.sub(rf"{_ROLE_MARK}\g<1>{_ROLE_MARK}", body)
         return _with_variables([{"role": "system", "content": marked}], header or {})
     documents: list[Any] = []
     try:

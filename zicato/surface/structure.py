@@ -9,6 +9,7 @@ from typing import Any
 from zicato.files import parse_json
 from zicato.surface.documents import parse_yaml, split_front_matter
 from zicato.surface.placeholders import block_problem, placeholders
+from zicato.surface.prompts import ROLE_LINE
 
 MAX_SKILL_DESCRIPTION = 1024  # characters, by the Agent Skills specification
 
@@ -21,6 +22,9 @@ def structure_problem(path: str, old: str, new: str) -> str | None:
     """Why a file's new text would not be read as its old one is, if it would not."""
     if old.startswith("#!") and not new.startswith("#!"):
         return "moves or drops the #! line"
+    # Text above the first role line is the system's, so that line alone may go.
+    if path.endswith(".prompty") and (lost := _roles(old) - _roles(new) - {"system"}):
+        return f"drops the line {min(lost)}:, which starts a message"
     try:
         before = _parsed(path, old)
     except ValueError:
@@ -39,6 +43,10 @@ def structure_problem(path: str, old: str, new: str) -> str | None:
     # Only in YAML can a slip of indentation turn a sentence into a key.
     known = None if suffix in (".json", ".toml") else {"description", *_keys(before)}
     return next(_faults(before, after, "", known), None)
+
+
+def _roles(text: str) -> set[str]:
+    return {"".join(role.lower().split()) for role in ROLE_LINE.findall(text)}
 
 
 def _parsed(path: str, text: str) -> Any:

@@ -216,7 +216,9 @@ def _distinct(rows: Sequence[Row], result: Imported) -> list[Row]:
 
 def _sampled(rows: list[Row], options: Options, notes: Notes) -> list[Row]:
     recorded = any(row.recording for row in rows)
-    size = options.sample or (sampling.DEFAULT_SAMPLE if recorded else len(rows))
+    size = options.sample or (
+        sampling.DEFAULT_SAMPLE if recorded and not options.expected else len(rows)
+    )
     if size < len(rows):
         order = "errors and bad feedback first, then for variety" if recorded else "for variety"
         notes[f"Took {size:,} of {len(rows):,} tasks, {order}; --sample sets how many"] = 0

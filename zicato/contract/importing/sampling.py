@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from zicato.contract.importing.recordings import in_time
 from zicato.contract.importing.rows import Notes, Recording, Row, text_of
 from zicato.contract.tables import column_key
 from zicato.text import words
@@ -42,8 +43,7 @@ def join_sessions(rows: Sequence[Row]) -> None:
         if len(session) > MAX_SESSION:
             continue
         before: list[str] = []
-        # A longer time is a later one where times are numbers, and dates are equally long.
-        for _, row in sorted(session, key=lambda item: (len(re.split(r"\D", item[0])[0]), item[0])):
+        for _, row in sorted(session, key=lambda item: in_time(item[0])):
             if len(row.turns) == 1:
                 row.turns = before if before[-1:] == row.turns else [*before, *row.turns]
             before = row.turns

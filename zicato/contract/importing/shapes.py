@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from zicato.contract.importing import frameworks, promptfoo, traces
+from zicato.contract.importing import chat_logs, frameworks, otlp, promptfoo, traces
 from zicato.contract.importing.columns import header_fit, read_columns
 from zicato.contract.importing.messages import messages_in
 from zicato.contract.importing.rows import Notes, Options, Row, objects
@@ -26,10 +26,10 @@ SHAPES = (
     Shape(
         "a pydantic-evals data set", frameworks.is_pydantic_evals, frameworks.read_pydantic_evals
     ),
-    Shape("OTLP traces", traces.is_otlp, traces.read_otlp),
+    Shape("OTLP traces", otlp.is_otlp, otlp.read_otlp),
     Shape("LangSmith runs", traces.is_langsmith, traces.read_langsmith),
     Shape("Langfuse traces", traces.is_langfuse, traces.read_langfuse),
-    Shape("a chat log", traces.is_chat_log, traces.read_chat_log, reads_flags=True),
+    Shape("a chat log", chat_logs.is_chat_log, chat_logs.read_chat_log, reads_flags=True),
 )
 # Inspect, OpenAI evals, GSM8K and the like differ only in the names and contents of their columns.
 TABLE = Shape("a table", lambda table: True, read_columns, reads_flags=True)

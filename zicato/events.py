@@ -55,11 +55,17 @@ class Handoff(Event):
 class Usage(Event):
     kind: str = "usage"
     role: Role = "agent"
-    model: str = ""
+    model: str = ""  # as the provider's reply names it; zicato's own calls put provider/ before it
+    requested: str = ""  # the model as the request named it
+    url: str = ""  # of the server, where zicato saw the request
     input_tokens: int = 0  # cached ones included
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # those of the writes that are kept for an hour, and cost more
+    web_searches: int = 0
+    estimated: bool = False  # the provider gave no counts, or its reply broke off
+    tools_offered: int = 0
     usd: float | None = None  # None: the price is unknown
     stop: str = "end"  # end, length, refusal or invalid
 

@@ -5,17 +5,29 @@ import functools
 import inspect
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast, overload
 
 from zicato.drift import DriftKind, DriftSeverity, as_text, failure_in
 from zicato.errors import Unavailable, nearest
-from zicato.events import Calling, DriftReported, Event, Reasoning, ToolObserved, Usage
+from zicato.events import (
+    Calling,
+    DriftReported,
+    Event,
+    Reasoning,
+    Reply,
+    Role,
+    ToolObserved,
+    Usage,
+    UserTurn,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_FIELD = 100_000
+ROLE: ContextVar[Role] = ContextVar("role", default="agent")  # whose model calls are being made
 # What frameworks hand to a tool beside the model's arguments.
 _HANDED_IN = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
 
@@ -47,7 +59,28 @@ class Session:
         """Like `call_llm_sync`, with several turns."""
         if self.complete is None:
             raise Unavailable("a model can be called only inside a run")
-        return str(self.complete({"system": system, "messages": messages, "model": model})["text"])
+        call = {"system": system, "messages": messages, "model": model}
+        if ROLE.get() != "agent":
+            call["role"] = ROLE.get()
+        return str(self.complete(call)["text"])
+
+    def record_turn(self, role: str, text: str) -> None:
+        """Record a turn of a conversation that the harness runs itself: "user" or "assistant"."""
+        if role not in ("user", "assistant"):
+            raise ValueError(f'a turn\'s role is "user" or "assistant", not {role!r}')
+        if not isinstance(text, str):
+            raise TypeError(f"a turn's text is a string, not {type(text).__name__}")
+        turn = UserTurn if role == "user" else Reply
+        self.emit(turn(text=text[:MAX_FIELD]))
+
+    @contextlib.contextmanager
+    def simulating_user(self) -> Iterator[None]:
+        """Model calls inside this count towards the cap, but not as the agent's own."""
+        token = ROLE.set("emulator")
+        try:
+            yield
+        finally:
+            ROLE.reset(token)
 
     def observe_tool(
         self,
@@ -95,8 +128,10 @@ class Session:
         """Report a model call. One that zicato has seen for itself still counts once."""
         if not all(0 <= n < float("inf") for n in (input_tokens, output_tokens, usd or 0)):
             raise ValueError("tokens and dollars must be finite and not negative")
-        usd = None if usd is None else float(usd)
-        self.emit(Usage(input_tokens=int(input_tokens), output_tokens=int(output_tokens), usd=usd))
+        usage = Usage(input_tokens=int(input_tokens), output_tokens=int(output_tokens))
+        usage.role = ROLE.get()
+        usage.usd = None if usd is None else float(usd)
+        self.emit(usage)
 
 
 @overload

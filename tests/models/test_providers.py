@@ -1,66 +1,27 @@
 """The real SDKs against a scripted server."""
 
-import asyncio
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.support.project import SETTINGS, clean_environment
+from tests.support.models import HELLO, LONG, complete, environment, in_turn  # noqa: F401
+from tests.support.project import SETTINGS
 from tests.support.server import Fail, Say, ScriptedServer
+from zicato.contract.schema import validate
+from zicato.contract.settings import ModelSettings, ProposerSettings
 from zicato.errors import InvalidInput, Refused
-from zicato.events import ProviderFailed, Usage, only
-from zicato.models.calls import Call, ModelSpec, Price, from_user
-from zicato.models.gateway import BadReply, Caller, Gateway, parse_reply
-from zicato.models.prices import price
+from zicato.events import ProviderFailed, only
+from zicato.models.calls import Call, ModelSpec, from_user
+from zicato.models.gateway import BadReply, Gateway, parse_reply
 
 VENDORS = ["anthropic", "openai"]
-HELLO = Call(system="Be brief.", messages=from_user("hello"))
 
 
 class Grade(BaseModel):
     score: int = Field(ge=0, le=10)
-
-
-@pytest.fixture(autouse=True)
-def environment(monkeypatch, server):
-    clean = clean_environment() | server.env
-    for name in os.environ.keys() - clean.keys():
-        monkeypatch.delenv(name)
-    for name, value in clean.items():
-        monkeypatch.setenv(name, value)
-
-
-def complete(spec, *calls, read=None, events=None):
-    async def job():
-        gateway = Gateway({"model": ModelSpec(spec) if isinstance(spec, str) else spec})
-        caller = Caller("judge", ([] if events is None else events).append)
-        try:
-            if read:
-                return [await gateway.ask("model", call, caller, read) for call in calls]
-            return [await gateway.complete("model", call, caller) for call in calls]
-        finally:
-            await gateway.close()
-
-    return asyncio.run(job())
-
-
-def in_turn(*replies):
-    waiting = iter(replies)
-    return lambda body: next(waiting)
-
-
-def headers_seen_by(server):
-    seen = []
-
-    class Recording(server.RequestHandlerClass):
-        def do_POST(self):
-            seen.append(str(self.headers))
-            super().do_POST()
-
-    server.RequestHandlerClass = Recording
-    return seen
 
 
 @pytest.mark.parametrize(
@@ -147,6 +108,7 @@ def test_structured_output_is_validated_on_our_side(server, vendor):
         ("Seven, I think.", "it is not one JSON object"),
         ("[7]", "it is not one JSON object"),
         ("{}", "it lacks score"),
+        ('<think>{"score": 7}', "it is not one JSON object"),
         ('{"score": 11}', "score should be less than or equal to 10"),
     ],
 )
@@ -170,24 +132,111 @@ def test_a_server_of_ones_own_is_also_told_the_schema_in_words(server, vendor):
     assert '"maximum": 10' in (body.get("system") or body["messages"][0]["content"])
 
 
+def test_json_is_read_past_the_thinking_and_a_repeated_key_is_refused():
+    for reply in ('{"score": 7}', '```json\n{"score": 7}\n```'):
+        assert parse_reply(Grade, '<think>{"score": 1}?</think>\n' + reply) == Grade(score=7)
+    with pytest.raises(ValueError, match="score"):
+        parse_reply(Grade, '{"score": 0, "score": 10}')
+
+
+@pytest.mark.parametrize("call", [HELLO, LONG])
+def test_a_refusal_is_not_sent_again_and_its_reason_is_shown(server, call):
+    details = {"stop_details": {"type": "refusal", "category": "cyber", "explanation": "Malware."}}
+    server.script = lambda body: Say(stop="refusal", fields=details)
+    with pytest.raises(BadReply, match=r"the model refused: cyber: Malware\."):
+        complete("anthropic/m", call, read=str)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_long_call_may_outlast_the_timeout_while_it_streams(server, vendor):
+    server.script = lambda body: Say("a long answer", model="m-2027", pause=0.25)
+    events = []
+    spec = ModelSpec(f"{vendor}/m", timeout_seconds=1)
+    assert complete(spec, HELLO, events=events, role="proposer")[0].text == "a long answer"
+    (usage,) = events
+    assert (usage.model, usage.input_tokens, usage.output_tokens) == (f"{vendor}/m-2027", 100, 20)
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_stream_that_breaks_off_is_counted_and_asked_again(server, vendor):
+    server.script = in_turn(Say("word " * 80, events=2 if vendor == "openai" else 4), "whole")
+    events = []
+    assert complete(f"{vendor}/m", LONG, events=events)[0].text == "whole"
+    broken, failure, whole = events
+    assert (broken.estimated, broken.output_tokens, whole.estimated) == (True, 100, False)
+    assert broken.input_tokens and isinstance(failure, ProviderFailed)
+
+
+def refusing(*options):
+    def script(body):
+        for option in options:
+            if option in body:
+                return Fail(400, error={"message": f"Unsupported parameter: '{option}'"})
+        return "ok"
+
+    return script
+
+
+@pytest.mark.parametrize("option", ["max_tokens", "stream_options", "stream", "response_format"])
+def test_an_option_of_ours_that_a_server_refuses_is_left_out_from_then_on(server, option):
+    server.script = refusing(option)
+    call = replace(LONG, schema=Grade.model_json_schema())
+    assert [c.text for c in complete("openai/m", call, call)] == ["ok", "ok"]
+    assert [option in body for body in server.requests] == [True, False, False]
+    assert {"max_tokens", "max_completion_tokens"} & server.requests[-1].keys()
+    assert "maximum" in str(server.requests[-1])
+
+
+def test_a_server_that_takes_no_limit_at_all_is_a_refusal(server):
+    server.script = refusing("max_tokens", "max_completion_tokens")
+    with pytest.raises(Refused, match="Unsupported parameter"):
+        complete("openai/m", HELLO)
+    assert len(server.requests) == 2
+
+
+def test_request_parameters_are_sent_and_a_refused_one_is_named(server):
+    params = {"temperature": 0, "output_config": {"effort": "low"}}
+    call = replace(HELLO, schema=Grade.model_json_schema())
+    complete(ModelSpec("anthropic/m", params=params), call)
+    assert server.requests[0]["temperature"] == 0
+    assert server.requests[0]["output_config"].keys() == {"effort", "format"}
+
+    server.script = lambda body: Fail(400, error={"message": "temperature: not permitted"})
+    with pytest.raises(Refused, match=r"params\.temperature"):
+        complete(ModelSpec("anthropic/m", params=params), HELLO)
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"temperature": 0}, "params = { temperature"),
+        ({"params": {"stream": True}}, "zicato sets stream"),
+        ({"params": {"max_completion_tokens": 9}}, "set max_tokens beside"),
+        ({"params": {"temperature": float("nan")}}, "params"),
+        ({"region": "eu"}, "only to bedrock and vertex"),
+        ({"model": "models:call", "params": {"seed": 1}}, "a callable"),
+        ({"model": "gemini/gemini-2.5-pro"}, "with a base_url"),
+    ],
+)
+def test_a_models_settings_are_checked(fields, problem):
+    with pytest.raises(InvalidInput) as raised:
+        validate(ModelSettings, {"model": "openai/m", **fields}, "zicato.toml")
+    assert problem in str(raised.value)
+
+
+def test_a_proposers_command_may_be_a_string():
+    settings = validate(ProposerSettings, {"command": "agent -p 'fix it'"}, "zicato.toml")
+    assert settings.command == ("agent", "-p", "fix it")
+    for command in ("", "agent 'open"):
+        with pytest.raises(InvalidInput, match="command"):
+            validate(ProposerSettings, {"command": command}, "zicato.toml")
+
+
 def test_the_openai_extra_is_named_when_it_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
     with pytest.raises(InvalidInput, match=r"zicato\[openai\]"):
         Gateway({"harness": ModelSpec("openai/m")})
-
-
-def test_prices():
-    def cost(model, own=None, **tokens):
-        return price(Usage(model=model, input_tokens=10**6, **tokens), own)
-
-    claude = "anthropic/claude-haiku-4-5"
-    assert cost(claude, output_tokens=10**6) == pytest.approx(6)
-    assert cost(claude, cache_read_tokens=10**6) < cost(claude)
-    assert cost(claude, cache_write_tokens=10**6) > cost(claude)
-    assert cost(claude, Price(2, 3), output_tokens=10**6) == 5
-    assert cost("openai/local", Price(0, 0)) == 0
-    for unknown in ("openai/llama3:8b", "openai/acme/own-model", "models:call", ""):
-        assert cost(unknown) is None
 
 
 @pytest.mark.parametrize("vendor", VENDORS)
@@ -196,11 +245,11 @@ def test_a_key_goes_only_to_the_server_that_it_is_meant_for(server, vendor, monk
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Proxy-Token: private")
     monkeypatch.setenv("OPENAI_ORG_ID", "private")
     monkeypatch.setenv("OWN_KEY", "own-key")
-    before, at_home = dict(os.environ), headers_seen_by(server)
+    before = dict(os.environ)
     with ScriptedServer() as other:
-        elsewhere = headers_seen_by(other)
         for variable in (None, "OWN_KEY", f"{vendor.upper()}_API_KEY"):
             complete(ModelSpec(f"{vendor}/m", other.url, variable), HELLO)
+        elsewhere = [str(headers) for _, headers in other.heads]
         assert [usual in headers for headers in elsewhere] == [False, False, True]
         assert "own-key" in elsewhere[1]
         assert "private" not in "".join(elsewhere)
@@ -210,7 +259,7 @@ def test_a_key_goes_only_to_the_server_that_it_is_meant_for(server, vendor, monk
             complete(ModelSpec(f"{vendor}/m", other.url), HELLO)
     complete(f"{vendor}/m", HELLO)
     complete(ModelSpec(f"{vendor}/m", server.url + "/"), HELLO)
-    assert [usual in headers for headers in at_home] == [True, True]
+    assert [usual in str(headers) for _, headers in server.heads] == [True, True]
     assert dict(os.environ) == before
 
 

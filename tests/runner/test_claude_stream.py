@@ -93,6 +93,14 @@ def test_a_resumed_conversation_may_report_its_totals_either_way(turns_in_total)
         ([result(is_error=True, api_error_status=529, result="Overloaded")], False),
         ([result(is_error=True, result="API Error: Connection error.")], False),
         ([{"type": "assistant", "error": "authentication_failed"}, result(is_error=True)], True),
+        ([{"type": "assistant", "error": "cloud_credential_error"}, result(is_error=True)], True),
+        (
+            [
+                {"type": "assistant", "error": "account_on_hold"},
+                result(is_error=True, api_error_status=400),
+            ],
+            True,
+        ),
     ],
 )
 def test_api_errors_are_unavailable(lines, permanent):
@@ -112,6 +120,15 @@ def test_api_errors_are_unavailable(lines, permanent):
 def test_other_errors_are_the_agents(lines):
     with pytest.raises(ClaudeFailed):
         read(*lines)[0].finish()
+
+
+@pytest.mark.parametrize("turns_in_total", [1, 2])
+def test_a_model_with_no_listed_price_costs_what_claude_code_says(turns_in_total):
+    def closing(n):
+        return result(usage={key: n * count for key, count in USAGE.items()}, total_cost_usd=n / 4)
+
+    _, events = read(assistant("m1"), closing(1), INIT, assistant("m2"), closing(turns_in_total))
+    assert [usage.usd for usage in only(Usage, events)] == [None, 0.25, None, 0.25]
 
 
 def test_a_retry_is_a_provider_failure():

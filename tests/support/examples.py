@@ -41,7 +41,9 @@ class Run:
         return self.turns.pop(0) if self.turns else None
 
     async def complete(self, call, waiting):
-        self.emit(Usage(input_tokens=100, output_tokens=20))
+        if "in_flight" in call:  # the agent's own client may always send
+            return {}
+        self.emit(Usage(role=call.get("role", "agent"), input_tokens=100, output_tokens=20))
         return {"text": call["messages"][-1]["content"].upper()}
 
     def only(self, kind):

@@ -1,21 +1,28 @@
 """`zicato.toml`."""
 
+import json
+import math
 import posixpath
 import re
 import shlex
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from zicato.contract.schema import Amount, Count, Positive, Spec, UserModel, check_spec, validate
 from zicato.errors import InvalidInput, nearest
 from zicato.files import MAX_SMALL_FILE_BYTES, read_text
-from zicato.models.calls import ModelSpec, Price
+from zicato.models.calls import PROVIDER_NAMES, ModelSpec, Price
 
 BUILT_IN_PROPOSERS = ("rewrite", "examples")
 DEFAULT_USD = 10.0
+NO_CAP = 10**12  # stands for infinity, which JSON cannot hold
+# zicato sets these parts of a request itself.
+_NOT_PARAMETERS = ("model", "messages", "system", "stream", "stream_options", "n")
+_ONLY_FOR = {"region": ("bedrock", "vertex"), "project": ("vertex",), "api_version": ("azure",)}
 
 
 def _inside_project(path: str) -> str:
@@ -66,12 +73,21 @@ class Prices(UserModel):
 
 
 class ModelSettings(UserModel):
+    hints: ClassVar[Mapping[str, str]] = {
+        name: f"request parameters go in a table, as params = {{ {name} = … }}"
+        for name in ("temperature", "top_p", "reasoning_effort", "thinking", "seed")
+    }
+
     model: str
     base_url: str | None = None
     api_key_env: str | None = None
     usd_per_million: Prices | None = None
     max_tokens: Count | None = None
-    timeout_seconds: Positive = 300.0
+    timeout_seconds: Positive | None = None
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+    region: str | None = None
+    project: str | None = None
+    api_version: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -82,11 +98,43 @@ class ModelSettings(UserModel):
     @classmethod
     def _known_provider(cls, model: str) -> str:
         provider, slash, name = model.partition("/")
-        if name and provider in ("anthropic", "openai"):
+        if name and provider in PROVIDER_NAMES:
             return model
         if not slash and ":" in model:
             return check_spec(model)
-        raise ValueError(f"write {model!r} as anthropic/MODEL, openai/MODEL or module:callable")
+        raise ValueError(
+            f"write {model!r} as anthropic/MODEL, openai/MODEL or module:callable; the other "
+            "providers are azure, bedrock and vertex, and any compatible server is "
+            "openai/MODEL with a base_url"
+        )
+
+    @field_validator("params")
+    @classmethod
+    def _sendable(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in params:
+            if name in ("max_tokens", "max_completion_tokens"):
+                raise ValueError(f"set max_tokens beside the model, not {name} here")
+            if name in _NOT_PARAMETERS:
+                raise ValueError(f"zicato sets {name} itself; remove it")
+        try:
+            json.dumps(params, allow_nan=False)
+        except ValueError:
+            raise ValueError("a request cannot hold inf or nan") from None
+        return params
+
+    @model_validator(mode="after")
+    def _keys_fit_the_provider(self) -> Self:
+        provider = self.spec().provider
+        for key, providers in _ONLY_FOR.items():
+            if getattr(self, key) and provider not in providers:
+                raise ValueError(f"{key} applies only to {' and '.join(providers)}; remove it")
+        if self.params and not provider:
+            raise ValueError("a callable is given no params; set them inside it")
+        return self
+
+    def meaning(self) -> object:
+        """Its part in the contract: what changes the replies, wherever the model is served."""
+        return [self.model, self.params] if self.params else self.model
 
     def spec(self) -> ModelSpec:
         price = Price(**self.usd_per_million.model_dump()) if self.usd_per_million else None
@@ -126,10 +174,15 @@ class ProposerSettings(UserModel):
 
 class BudgetSettings(UserModel):
     runs: Count | None = None
-    usd: Positive | None = None
+    usd: Annotated[float, Field(gt=0, le=NO_CAP, strict=True)] | None = None
     proposals: Annotated[int, Field(ge=0, strict=True)] | None = None
     wall_clock_seconds: Positive | None = None
     outage_seconds: Positive = 120.0
+
+    @field_validator("usd", mode="before")
+    @classmethod
+    def _inf_lifts_the_cap(cls, usd: Any) -> Any:
+        return NO_CAP if usd == math.inf else usd
 
 
 class Settings(UserModel):

@@ -1,12 +1,14 @@
 """What goes to a model and what comes back, whoever provides it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from zicato.events import Usage
 
 DEFAULT_MAX_TOKENS = 8192  # thinking counts against it, so a small limit can leave no text
+
+PROVIDER_NAMES = ("anthropic", "openai", "azure", "bedrock", "vertex")
 
 Stop = Literal["end", "length", "refusal", "invalid"]
 
@@ -26,7 +28,16 @@ class ModelSpec:
     api_key_env: str | None = None
     price: Price | None = None
     max_tokens: int | None = None
-    timeout_seconds: float = 300.0
+    timeout_seconds: float | None = None
+    params: Mapping[str, Any] = field(default_factory=dict, hash=False)  # added to each request
+    region: str | None = None  # Bedrock's or Vertex's
+    project: str | None = None  # Vertex's
+    api_version: str | None = None  # Azure's
+
+    @property
+    def provider(self) -> str:
+        """Empty for a callable."""
+        return self.model.partition("/")[0] if self.name else ""
 
     @property
     def name(self) -> str:
@@ -42,6 +53,7 @@ class Call:
     max_tokens: int = DEFAULT_MAX_TOKENS
     cache_system: bool = False
     logprobs: bool = False
+    is_long: bool = False  # it may take many minutes, so it is streamed
 
 
 @dataclass(frozen=True)
@@ -56,10 +68,15 @@ class Completion:
     stop: Stop = "end"
     usage: Usage = field(default_factory=Usage)
     tokens: Sequence[Token] = ()
+    refusal: str = ""  # the model's reason, where it gave one
 
 
 class Provider(Protocol):
-    async def complete(self, call: Call) -> Completion: ...
+    url: str  # of its server; empty for a callable
+
+    async def complete(self, call: Call, count: Callable[[Usage], None]) -> Completion:
+        """`count` gets the usage of every reply, also of one that breaks off or is cancelled."""
+        ...
 
     async def close(self) -> None: ...
 

@@ -1,6 +1,5 @@
 """The one way to a model: it owns retries, rate limits and the count of what was spent."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from zicato.errors import InvalidInput, Unavailable
 from zicato.events import Event, ProviderFailed, Role, Usage
 from zicato.files import parse_json
-from zicato.models.calls import Call, Completion, ModelSpec, Provider
+from zicato.models.calls import DEFAULT_MAX_TOKENS, Call, Completion, ModelSpec, Provider
 from zicato.models.failures import Failure, provider_failure
 from zicato.models.prices import price
 from zicato.models.providers import CallableProvider, open_provider
@@ -24,7 +23,9 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 TRIES = 3
+TRIES_IN_OUTAGE = 24  # ends the retries of one request that always fails while others succeed
 MAX_IN_FLIGHT = 256
+REASON_LENGTH = 200
 
 
 class BadReply(Exception):
@@ -33,16 +34,24 @@ class BadReply(Exception):
 
 @dataclass(frozen=True)
 class Caller:
-    """Whom a call is for. `emit` gets its usage and failures; `waiting` is told of each wait."""
+    """Whom a call is for."""
 
     role: Role
-    emit: Callable[[Event], None]
-    waiting: Callable[[bool], None] = lambda waiting: None
+    emit: Callable[[Event], None]  # gets its usage and failures
+    waiting: Callable[[bool], None] = lambda waiting: None  # is told of each wait for a turn
+    check: Callable[[], None] = lambda: None  # raises if a request may not be sent
 
     @classmethod
-    def outside_runs(cls, role: Role, charge: Callable[[Usage], None]) -> "Caller":
+    def outside_runs(
+        cls, role: Role, charge: Callable[[Usage], None], check: Callable[[], None] = lambda: None
+    ) -> "Caller":
         """For calls that are in no run's ledger, so that only their cost is kept."""
-        return cls(role, lambda event: charge(event) if isinstance(event, Usage) else None)
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Usage):
+                charge(event)
+
+        return cls(role, emit, check=check)
 
 
 class Gateway:
@@ -52,7 +61,8 @@ class Gateway:
         self.specs = dict(specs)
         self.providers: dict[str, Provider] = {n: open_provider(s) for n, s in specs.items()}
         self.throttles = {name: Throttle(MAX_IN_FLIGHT, patience) for name in specs}
-        agent, auxiliary = self.providers.get("harness"), self.providers.get("auxiliary")
+        agent = self.providers.get("harness")
+        auxiliary = self.providers.get("auxiliary")
         if (
             isinstance(agent, CallableProvider)
             and isinstance(auxiliary, CallableProvider)
@@ -67,32 +77,40 @@ class Gateway:
         """Retries through an outage. Raises BadReply if the request itself is turned down."""
         if name not in self.specs:
             raise InvalidInput(f"zicato.toml: models.{name}: a model is needed here; set one")
-        spec, throttle = self.specs[name], self.throttles[name]
-        provider = spec.model.partition("/")[0]
-        call = replace(call, model=str(call.model or "").removeprefix(f"{provider}/"))
-        for _ in range(8 * TRIES):
+        spec = self.specs[name]
+        throttle = self.throttles[name]
+        model = str(call.model or "").removeprefix(f"{spec.provider}/")
+        allows_more = (spec.max_tokens or call.max_tokens) > DEFAULT_MAX_TOKENS
+        call = replace(call, model=model, is_long=caller.role == "proposer" or allows_more)
+
+        def count(usage: Usage) -> None:
+            usage.role = caller.role
+            usage.requested = f"{spec.provider}/{model}" if model and spec.name else spec.model
+            usage.model = f"{spec.provider}/{usage.model}" if usage.model else usage.requested
+            if spec.price or usage.usd is None:
+                usage.usd = price(usage, spec.price)
+            caller.emit(usage)
+
+        for _ in range(TRIES_IN_OUTAGE):
             caller.waiting(True)
             async with throttle.turn():
                 caller.waiting(False)
+                caller.check()
+                spent: list[Usage] = []
                 try:
-                    async with asyncio.timeout(spec.timeout_seconds):
-                        completion = await self.providers[name].complete(call)
+                    completion = await self.providers[name].complete(call, spent.append)
                 except Exception as error:
-                    stalled = isinstance(error, TimeoutError)
-                    failure = Failure("the model stalled") if stalled else provider_failure(error)
-                    if failure is None:
-                        raise BadReply(redact(f"{type(error).__name__}: {error}")) from error
-                    caller.emit(ProviderFailed(**vars(failure), role=caller.role))
-                    throttle.failed(failure)
-                    continue
-                throttle.succeeded()
-            usage = completion.usage
-            usage.role, usage.stop = caller.role, completion.stop
-            swapped = call.model and spec.name and spec.model.replace(spec.name, call.model)
-            usage.model = swapped or spec.model
-            usage.usd = price(usage, spec.price)
-            caller.emit(usage)
-            return completion
+                    raised = error
+                else:
+                    throttle.succeeded()
+                    completion.usage.stop = completion.stop
+                    return completion
+                finally:
+                    for usage in spent:
+                        count(usage)
+                failure = _failure(raised)
+                caller.emit(ProviderFailed(**vars(failure), role=caller.role))
+                throttle.failed(failure)
         raise Unavailable(f"{spec.model} kept failing on one request")
 
     async def ask(
@@ -102,29 +120,36 @@ class Gateway:
 
         The model is shown that error's message on the next try.
         """
-        fault, asked = "", call.messages
+        fault = ""
+        asked = call.messages
         for _ in range(TRIES):
             completion = await self.complete(name, call, caller)
+            if completion.stop == "refusal":  # the same request would be refused, and billed, again
+                reason = one_line(redact(completion.refusal or completion.text), REASON_LENGTH)
+                raise BadReply(f"the model refused: {reason or 'it gave no reason'}")
             if completion.stop == "length":
-                fault, call = "the reply was cut off", replace(call, max_tokens=2 * call.max_tokens)
+                fault = "the reply was cut off"
+                call = replace(call, max_tokens=2 * call.max_tokens)
             elif completion.stop != "end":
                 fault = f"the model stopped with: {completion.stop}"
             else:
                 try:
                     return read(completion)
                 except ValueError as error:
-                    reason = one_line(redact(str(error)), 200)
+                    reason = one_line(redact(str(error)), REASON_LENGTH)
                     fault = f"the reply was garbled: {reason}"
                     call = replace(call, messages=_with_refusal(asked, reason))
         raise BadReply(f"{fault} ({TRIES} tries)")
 
     def price(self, usage: Usage) -> float | None:
         """The cost of a call that the agent made by itself, at the user's own price if any."""
-        name = usage.model.partition("/")[2] or usage.model
-        for role, spec in self.specs.items():
-            if spec.name in (name, usage.model) if name else role == "harness":
-                return price(replace(usage, model=spec.model), spec.price)
-        return price(usage)
+        names = {usage.model, usage.requested} - {""}
+        if not names and (harness := self.specs.get("harness")):
+            as_harness = replace(usage, model=harness.model, url=self.providers["harness"].url)
+            return price(as_harness, harness.price)
+        names |= {name.partition("/")[2] for name in names if "/" in name}
+        own = [spec.price for spec in self.specs.values() if spec.price and spec.name in names]
+        return price(usage, own[0] if own else None)
 
     async def close(self) -> None:
         for provider in self.providers.values():
@@ -150,6 +175,15 @@ def parse_reply(model: type[M], text: str) -> M:
     if not field:
         raise ValueError("it is not one JSON object")
     raise ValueError(f"{field} {first['msg'].removeprefix('Input ')}")
+
+
+def _failure(error: Exception) -> Failure:
+    """Raises BadReply if the request itself was at fault."""
+    if isinstance(error, TimeoutError):
+        return Failure("the model stalled")
+    if failure := provider_failure(error):
+        return failure
+    raise BadReply(redact(f"{type(error).__name__}: {error}")) from error
 
 
 def _with_refusal(messages: Sequence[Mapping[str, str]], reason: str) -> list[Mapping[str, str]]:

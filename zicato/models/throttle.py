@@ -12,13 +12,22 @@ from zicato.models.failures import Failure
 from zicato.redact import redact
 from zicato.text import one_line
 
+PAUSES = (0.06, 0.2, 0.5, 1.6, 5, 15, 45)  # seconds, tripling: a lone error costs almost nothing
+LEAST_TRIES = 4  # within the patience, however short that is
+JITTER = 0.3  # keeps jobs that share a provider from retrying in step
+REGAINED = 0.5  # of a slot, for each success; as in TCP, slower than slots are lost
+
 
 class Throttle:
     """Halves the work in flight when a provider struggles, and wins it back as it recovers."""
 
     def __init__(self, limit: int, patience: float) -> None:
-        self.ceiling, self.limit, self.patience = limit, float(limit), patience
-        self.active, self.streak, self.successes = 0, 0, 0
+        self.ceiling = limit
+        self.limit = float(limit)
+        self.patience = patience  # seconds for which an outage is waited out
+        self.active = 0
+        self.streak = 0  # back-offs since the last success
+        self.successes = 0
         self.failing_since: float | None = None
         self.resume_at = 0.0
         self.changed = asyncio.Event()
@@ -39,9 +48,10 @@ class Throttle:
             self.changed.set()
 
     def succeeded(self) -> None:
-        self.streak, self.failing_since = 0, None
+        self.streak = 0
+        self.failing_since = None
         self.successes += 1
-        self.limit = min(self.ceiling, self.limit + 0.5)
+        self.limit = min(self.ceiling, self.limit + REGAINED)
 
     def failed(self, failure: Failure) -> None:
         """Raises once waiting is of no more use."""
@@ -55,7 +65,8 @@ class Throttle:
         if now >= self.resume_at:  # failures that come together count as one
             self.limit = max(1.0, min(self.limit, self.active) / 2)
             self.streak += 1
-            pause = min(0.02 * 3 ** min(self.streak, 7), self.patience / 4) * random.uniform(0.7, 1)
-            self.resume_at = now + pause
+            pause = PAUSES[min(self.streak, len(PAUSES)) - 1]
+            pause = min(pause, self.patience / LEAST_TRIES)
+            self.resume_at = now + pause * random.uniform(1 - JITTER, 1)
             log.warning("backing off", reason=one_line(detail, 160))
         self.resume_at = max(self.resume_at, now + failure.retry_after)

@@ -7,22 +7,26 @@ from typing import Any
 
 import orjson
 
-from zicato.errors import Unavailable
 from zicato.events import Handoff, ProviderFailed, Usage
-from zicato.models.failures import Failure, status_failure
+from zicato.models.failures import DETAIL_LENGTH, Failure, ProviderError, status_failure
+from zicato.models.prices import price
+from zicato.models.replies import STOPS
 from zicato.session import Session
 
 Fields = Mapping[str, Any]
 
 _DELEGATES = ("Agent", "Task")
 _MISMATCHES = ("No such tool available", "InputValidationError")
-_STOPS = {"max_tokens": "length", "refusal": "refusal"}
-_STATUSES = {
-    "authentication_failed": 401,
-    "billing_error": 402,
-    "invalid_request": 400,
-    "rate_limit": 429,
-}
+# Claude Code's names for an API error: those that waiting will not cure, and two with a status.
+_REFUSALS = (
+    "account_on_hold",
+    "authentication_failed",
+    "billing_error",
+    "cloud_credential_error",
+    "model_not_found",
+    "oauth_org_not_allowed",
+)
+_STATUSES = {"invalid_request": 400, "rate_limit": 429}
 # A message and the closing totals spell the same counts differently.
 _COUNTS = {
     "input_tokens": ("input_tokens", "inputTokens"),
@@ -34,12 +38,6 @@ _COUNTS = {
 
 class ClaudeFailed(Exception):
     """Claude Code stopped without an answer, and no provider is to blame."""
-
-
-class ClaudeUnavailable(Unavailable):
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.detail)
-        self.failure = failure
 
 
 class ClaudeStream:
@@ -61,6 +59,9 @@ class ClaudeStream:
         self._messages: set[str] = set()
         self._counted: dict[str, Counter[str]] = defaultdict(Counter)  # since the program began
         self._earlier: Counter[str] = Counter()  # by the programs that this one resumes
+        self._usd = 0.0
+        self._earlier_usd = 0.0
+        self._has_unpriced = False
 
     def feed(self, line: str | bytes) -> None:
         """Lines that are not JSON objects, or are of an unknown type, are skipped."""
@@ -70,11 +71,15 @@ class ClaudeStream:
             return
         match fields:
             case {"type": "system", "subtype": "init"}:
-                self.init, self.result, self.text = fields, {}, ""
+                self.init = fields
+                self.result = {}
+                self.text = ""
                 self._earlier += _total(self._counted)
+                self._earlier_usd = self._usd
                 self._counted.clear()
             case {"type": "system", "subtype": "api_retry"}:
-                if failure := _failure(fields.get("error_status"), str(fields.get("error"))):
+                error = str(fields.get("error"))
+                if failure := _failure(fields.get("error_status"), error, error):
                     self.session.emit(ProviderFailed(**asdict(failure)))
             case {"type": "assistant", "error": str(error)}:  # a notice, not a model's reply
                 self._error = error
@@ -95,7 +100,8 @@ class ClaudeStream:
                 call["name"], call.get("input"), None, error, agent_name=agent
             )
         self._calls.clear()
-        self._narration, result = "", self.result
+        self._narration = ""
+        result = self.result
         if not result:
             raise ClaudeFailed("the output ended with no stream-json `result` line")
         reply = str(result.get("result") or "")
@@ -106,20 +112,22 @@ class ClaudeStream:
         detail = reply or "; ".join(map(str, result.get("errors") or [result.get("subtype")]))
         status = result.get("api_error_status") or _STATUSES.get(self._error)
         from_api = (
-            self._error in ("server_error", "unknown")
+            self._error in ("server_error", "unknown", *_REFUSALS)
             or result.get("terminal_reason") == "api_error"
             or detail.startswith("API Error")
         )
-        if (status or from_api) and (failure := _failure(status, detail)):
-            raise ClaudeUnavailable(failure)
+        if (status or from_api) and (failure := _failure(status, self._error, detail)):
+            raise ProviderError(failure)
         raise ClaudeFailed(detail)
 
     def _assistant(self, message: Fields, parent: str | None) -> None:
         self._error = ""
         # One reply may come as several lines, each of which repeats its usage.
         if (id := message.get("id", "")) not in self._messages:
-            self._messages |= {id} - {""}
-            self.turns += parent is None
+            if id:
+                self._messages.add(id)
+            if parent is None:
+                self.turns += 1
             model = message.get("model") or self.init.get("model", "")
             self._count(model, _tokens(message.get("usage") or {}), message.get("stop_reason"))
         for block in message.get("content") or ():
@@ -127,7 +135,8 @@ class ClaudeStream:
                 case {"type": "thinking", "thinking": str(text)} if text:
                     self.session.reason(text)
                 case {"type": "text", "text": str(text)} if parent is None and text.strip():
-                    self.text = self._narration = text
+                    self.text = text
+                    self._narration = text
                 case {"type": "tool_use", "id": str(id), "name": str(name)}:
                     if self._narration:  # only now is it known not to be the reply
                         self.session.reason(self._narration)
@@ -162,38 +171,47 @@ class ClaudeStream:
             model: _tokens(usage) for model, usage in (self.result.get("modelUsage") or own).items()
         }
         missing = _total(totals) - _total(self._counted)
-        if missing >= self._earlier and self._counted:  # these totals run on from before a resume
+        includes_earlier = missing >= self._earlier and bool(self._counted)  # from before a resume
+        if includes_earlier:
             missing -= self._earlier
         for model, total in totals.items():
             extra = (total - self._counted[model]) & missing
             missing -= extra
             self._count(model, extra, self.result.get("stop_reason"))
+        # Claude Code knows the price of a model that is newer than the price table.
+        if self._has_unpriced and (usd := self.result.get("total_cost_usd")) is not None:
+            counted = self._usd if includes_earlier else self._usd - self._earlier_usd
+            self._emit(Usage(usd=max(0.0, usd - counted)))
 
     def _count(self, model: str, tokens: Counter[str], stop: str | None) -> None:
-        if tokens.total():
-            self._counted[model] += tokens
-            read, written = tokens["cache_read_tokens"], tokens["cache_write_tokens"]
-            self.session.emit(
-                Usage(
-                    model=model.partition("[")[0],  # as in claude-opus-5-6[1m]
-                    input_tokens=tokens["input_tokens"] + read + written,
-                    output_tokens=tokens["output_tokens"],
-                    cache_read_tokens=read,
-                    cache_write_tokens=written,
-                    stop=_STOPS.get(stop or "", "end"),
-                )
-            )
+        if not tokens.total():
+            return
+        self._counted[model] += tokens
+        counts: dict[str, Any] = dict(tokens)
+        usage = Usage(**counts, stop=STOPS.get(stop or "", "end"))
+        usage.model = model.partition("[")[0]  # as in claude-opus-5-6[1m]
+        usage.input_tokens += usage.cache_read_tokens + usage.cache_write_tokens
+        self._emit(usage)
+
+    def _emit(self, usage: Usage) -> None:
+        usd = price(usage) if usage.usd is None else usage.usd
+        self._has_unpriced |= usd is None
+        self._usd += usd or 0.0
+        self.session.emit(usage)
 
 
 def _tokens(usage: Fields) -> Counter[str]:
-    return Counter(
-        {name: sum(usage.get(key) or 0 for key in keys) for name, keys in _COUNTS.items()}
-    )
+    counts = {name: sum(usage.get(key) or 0 for key in keys) for name, keys in _COUNTS.items()}
+    by_lifetime = usage.get("cache_creation") or {}
+    counts["cache_write_1h_tokens"] = by_lifetime.get("ephemeral_1h_input_tokens") or 0
+    return Counter(counts)
 
 
 def _total(by_model: Mapping[str, Counter[str]]) -> Counter[str]:
     return sum(by_model.values(), Counter())
 
 
-def _failure(status: int | None, detail: str) -> Failure | None:
-    return status_failure(status, detail) if status else Failure(detail[:300])
+def _failure(status: int | None, error: str, detail: str) -> Failure | None:
+    if error in _REFUSALS:
+        return Failure(f"{error}: {detail[:DETAIL_LENGTH]}", permanent=True)
+    return status_failure(status, detail) if status else Failure(detail[:DETAIL_LENGTH])

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,10 +17,9 @@ from zicato.events import (
     Graded,
     GradingFailed,
     ProviderFailed,
-    Reply,
+    Role,
     Usage,
     last,
-    only,
 )
 from zicato.grading.by_model import grade_by_model, needs_model
 from zicato.grading.loss import grade, interrupted_loss, status_of
@@ -27,7 +27,7 @@ from zicato.models.calls import Call
 from zicato.models.failures import Failure
 from zicato.models.gateway import TRIES, BadReply, Caller, Gateway
 from zicato.models.throttle import Throttle
-from zicato.runner.budget import Budget, OutOfBudget
+from zicato.runner.budget import Budget, OutOfBudget, RunAccount, RunTooCostly
 from zicato.runner.emulator import emulate_user
 from zicato.runner.ledger import Ledger, reusable
 from zicato.runner.requests import Executor, RunRequest
@@ -46,6 +46,7 @@ from zicato.workspace.records import (
 )
 
 CHECKPOINT_RUNS = 250
+STOPPED_BY_CAP = "stopped by the dollar cap"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +76,8 @@ class Runner:
     epoch_id: str = ""
     seed: int = 0
     watchers: list[Callable[[Record], None]] = field(default_factory=list)
-    _given_up: dict[object, int] = field(default_factory=dict)  # the throttle's successes then
+    # For each piece of work that ran out of tries: how many runs had succeeded by then.
+    _given_up: dict[object, int] = field(default_factory=dict)
     _unscored: UnscoredRuns = field(default_factory=UnscoredRuns)
 
     def record(self, record: Record) -> None:
@@ -89,7 +91,10 @@ class Runner:
         return seed_for(self.seed, self.history.counter)
 
     async def measure(self, job: Job) -> RunFinished:
-        """Run it, and again if the agent's side could not be measured. Raises OutOfBudget."""
+        """Run it, and again if the agent's side could not be measured.
+
+        Raises OutOfBudget if a cap allows no run, or stops this one, which is then unmeasured.
+        """
         # Work that fails again after other work has succeeded is no sign of an outage.
         work = job.entry.id, job.candidate, job.edits
         alone = self._given_up.get(work, self.throttle.successes) < self.throttle.successes
@@ -109,7 +114,8 @@ class Runner:
         """Close the runs that an earlier process left open, grading those whose agent was done."""
 
         async def close(started: RunStarted) -> None:
-            events, entry = self.journal.events(started), entries.get(started.entry_id)
+            events = self.journal.events(started)
+            entry = entries.get(started.entry_id)
             loss = self.journal.loss(started)
             if loss and not loss.interrupted:
                 self.record(loss.summary())
@@ -124,10 +130,10 @@ class Runner:
         await map_limited(close, open_runs, self.throttle.ceiling)
 
     async def _attempt(self, job: Job) -> tuple[RunFinished, Failure | None]:
-        if cap := self.budget.exhausted():
-            raise OutOfBudget(cap)
+        self.budget.check()
         label = {key: getattr(job, key) for key in RunLabel.model_fields if hasattr(job, key)}
-        seed, kept = self.next_seed(), None
+        seed = self.next_seed()
+        kept = None
         earlier = self.history.unmeasured.get((job.gate, job.pair, job.side))
         if earlier and (kept := reusable(self.journal.events(earlier), job.entry)):
             # Only its grading failed, and the earlier run has paid for all of this.
@@ -150,7 +156,11 @@ class LiveRun:
     def __init__(
         self, runner: Runner, label: RunLabel, entry: Entry, kept: Sequence[Event]
     ) -> None:
-        self.runner, self.label, self.entry = runner, label, entry
+        self.runner = runner
+        self.label = label
+        self.entry = entry
+        self.account = RunAccount(runner.budget)
+        self._turns = 0  # given to the harness, which may record more of its own
         if kept:
             runner.journal.write_events(label, kept)
         self.ledger = Ledger(runner.journal.event_file(label), kept, entry)
@@ -161,11 +171,7 @@ class LiveRun:
         runner = self.runner
         with self._kept_if_interrupted():
             if not last(Graded, self.events):
-                request = _request(self.label, self.entry, overlay, self.events)
-                try:
-                    await runner.executor.execute(request, self)
-                except Unavailable as error:
-                    self.emit(Ended(outcome="unavailable", reason=str(error)))
+                await self._execute(overlay)
             await self._grade_by_model()
         loss = grade(
             self.label,
@@ -175,7 +181,7 @@ class LiveRun:
             disabled=runner.disabled,
             has_expectation=bool(self.entry.expectation),
         )
-        runner.budget.check_prices(only(Usage, self.events))
+        self.account.close(completed=loss.status == "completed" and bool(self._turns))
         loss = runner.journal.write_loss(loss)  # as it was written, with its secrets masked
         finished = loss.summary()
         runner.record(finished)
@@ -189,19 +195,28 @@ class LiveRun:
         return failure if status == "unmeasured" else None
 
     def emit(self, event: Event) -> None:
-        if isinstance(event, Usage):
-            event.usd = self.runner.gateway.price(event) if event.usd is None else event.usd
-            self.runner.budget.charge(event)
-        self.ledger.add(event)
+        """For what comes from the executor. Raises if the run must stop for its cost."""
+        if not isinstance(event, Usage):
+            self.ledger.add(event)
+            return
+        if event.usd is None:
+            event.usd = self.runner.gateway.price(event)
+        self._emit_for_harness(event)
+        if event.url:  # a watched request, which asked before it was sent
+            self.account.own_requests = max(0, self.account.own_requests - 1)
+        else:
+            self.account.check_after_report()
 
     async def next_turn(self) -> str | None:
-        entry, turn = self.entry, len(only(Reply, self.events))
+        entry = self.entry
+        turn = self._turns
         if turn >= entry.turn_limit:
             return None
+        self._turns += 1
         if entry.user_persona is None:
             return entry.script[turn]
         try:
-            caller = Caller("emulator", self.emit)
+            caller = self._helper("emulator")
             return await emulate_user(entry.user_persona, self.events, self.runner.gateway, caller)
         except BadReply as error:
             self.emit(GradingFailed(detail=f"the emulated user: {error}"))
@@ -210,12 +225,53 @@ class LiveRun:
     async def complete(
         self, call: Mapping[str, Any], waiting: Callable[[bool], None]
     ) -> dict[str, Any]:
-        caller = Caller("agent", self.emit, waiting)
+        if "in_flight" in call:
+            return self._permit(call["in_flight"])
+        fields = dict(call)
+        role = fields.pop("role", "agent")
+        caller = Caller(role, self._emit_for_harness, waiting, self.runner.budget.check_call)
         try:
-            completion = await self.runner.gateway.complete("harness", Call(**call), caller)
+            async with self.account.request(waiting):
+                completion = await self.runner.gateway.complete("harness", Call(**fields), caller)
         except BadReply as error:
             return {"error": str(error)}
         return {"text": completion.text}
+
+    def _permit(self, in_flight: int) -> dict[str, Any]:
+        """The agent's own client has this many requests in flight, and asks to send one more."""
+        self.account.own_requests = in_flight
+        if not self.account.may_request(in_flight):
+            return {"wait": True}
+        self.account.own_requests += 1
+        return {}
+
+    def _emit_for_harness(self, event: Event) -> None:
+        if isinstance(event, Usage):
+            self.account.charge_harness(event)
+        self.ledger.add(event)
+
+    def _helper(self, role: Role) -> Caller:
+        """For the judges and the emulated user, whose spend is not the agent's doing."""
+        budget = self.runner.budget
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Usage):
+                budget.charge(event)
+            self.ledger.add(event)
+
+        return Caller(role, emit, check=budget.check_call)
+
+    async def _execute(self, overlay: Tree) -> None:
+        request = _request(self.label, self.entry, overlay, self.events)
+        began = time.monotonic()
+        try:
+            await self.runner.executor.execute(request, self)
+        except Unavailable as error:
+            self.emit(Ended(outcome="unavailable", reason=str(error)))
+        except RunTooCostly as error:
+            runtime_ms = round(1000 * (time.monotonic() - began))
+            self.emit(Ended(outcome="crashed", reason=str(error), runtime_ms=runtime_ms))
+        self.account.own_requests = 0
 
     async def _grade_by_model(self) -> None:
         runner = self.runner
@@ -228,7 +284,7 @@ class LiveRun:
                 self.entry,
                 self.events,
                 runner.gateway,
-                Caller("judge", self.emit),
+                self._helper("judge"),
                 scoring=runner.scoring,
                 disabled=runner.disabled,
             )
@@ -242,10 +298,14 @@ class LiveRun:
         """A run that lacks only its grading stays open in the journal, for the next evolve."""
         try:
             yield
-        except BaseException:
-            runner, label = self.runner, self.label
+        except BaseException as error:
+            runner = self.runner
+            label = self.label
+            self.account.close(completed=False)
             with contextlib.suppress(OSError):  # the next start closes it if the disk is full
                 loss = interrupted_loss(label, self.events, runner.epoch_id)
+                if isinstance(error, OutOfBudget):
+                    loss = loss.model_copy(update={"abort_reason": STOPPED_BY_CAP})
                 runner.journal.write_loss(loss)
                 if label.purpose == "measure" or not reusable(self.events, self.entry):
                     runner.record(loss.summary())
@@ -261,9 +321,8 @@ def seed_for(seed: int, counter: int) -> int:
 
 
 def _request(run: RunLabel, entry: Entry, overlay: Tree, kept: Sequence[Event]) -> RunRequest:
-    by_code = (
-        entry.expectation if entry.expectation and entry.expectation.kind != "rubric" else None
-    )
+    expectation = entry.expectation
+    by_code = expectation if expectation and expectation.kind != "rubric" else None
     return RunRequest(
         run_id=run.run_id,
         entry_id=entry.id,

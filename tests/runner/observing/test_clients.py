@@ -16,7 +16,7 @@ from tests.support.examples import run_cases
 from tests.support.project import Project
 from zicato.events import ProviderFailed, Usage
 from zicato.models.prices import price
-from zicato.runner.observing.replies import Reply
+from zicato.runner.observing.bodies import ReplyBody
 
 CLAUDE, GPT = "claude-haiku-4-5", "gpt-4o-mini"
 CACHED = {"input_tokens": 60, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 10}
@@ -222,7 +222,8 @@ def test_the_agents_own_faults_are_measured(runs):
 
 def test_a_server_that_refuses_stream_options_still_works(runs):
     assert runs["old_server"].reply == "hé"
-    assert [price(usage) for usage in runs["old_server"].only(Usage)] == [None]
+    (usage,) = runs["old_server"].only(Usage)
+    assert usage.estimated and price(usage) > 0
 
 
 def test_a_stream_left_half_read_counts_what_had_come(runs):
@@ -247,7 +248,8 @@ def test_an_agent_with_no_sdk_imports_none(project):
 def test_a_stream_reads_the_same_wherever_it_is_cut(cuts, line_end):
     data = sse([CHUNK, USAGE_CHUNK]).replace(b"\n", line_end) + b"data: [DONE]"
     edges = [0, *sorted(cuts), None]
-    reply = Reply(streamed=True, hide_usage=True)
+    reply = ReplyBody("text/event-stream", hide_usage=True)
     shown = b"".join(reply.feed(data[a:b]) for a, b in itertools.pairwise(edges)) + reply.end()
     assert shown == sse([CHUNK]).replace(b"\n", line_end) + b"data: [DONE]"
-    assert (reply.usage().input_tokens, reply.usage().output_tokens) == (100, 20)
+    usage = reply.reply.usage(b"")
+    assert (usage.input_tokens, usage.output_tokens) == (100, 20)

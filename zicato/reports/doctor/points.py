@@ -55,7 +55,8 @@ class _Source:
         self.words = {path: Counter(_WORD.findall(text)) for path, text in self.code.items()}
 
     def why_unread(self, point: Point) -> str | None:
-        harness, path = self.harness, PurePosixPath(point.path)
+        harness = self.harness
+        path = PurePosixPath(point.path)
         if harness.prompt:
             used = point.path == harness.prompt or point.sort == "examples"
             return None if used else "a prompt harness reads only its prompt and examples"

@@ -53,7 +53,8 @@ def examine(
         try:
             proposers = proposer_names(project)
         except InvalidInput as error:
-            proposers, found = [], found + _errors("points", error)
+            proposers = []
+            found += _errors("points", error)
         found += _keys(project, "rewrite" in proposers)
         found += unread_points(project) if points else []
         try:

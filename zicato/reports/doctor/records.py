@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from zicato.contract.board import LARGE_BOARD
 from zicato.contract.project import Project
+from zicato.events import ToolObserved, Usage, only
 from zicato.reports.doctor.findings import Finding
 from zicato.reports.samples import generation_runs, measurements
 from zicato.search.plan import Plan
@@ -16,12 +17,15 @@ from zicato.workspace.store import Epoch
 ENTRY_RUNS = 3  # before an entry is said to always pass or fail
 JUDGE_RUNS = 10
 LATEST_JUDGED = 3000
-FLAKY_SPREAD = 0.5
+LATEST_READ = 200  # runs whose events are read; more would make the command slow
+FLAKY_SPREAD = 0.5  # in score: enough to tell a pass from a fail
+MOSTLY = 0.8  # of the board; with more always passing, a gain has little room
 TELLING_ENTRIES = 5  # the fewest repaired entries that a sign test tells from luck at 5%
 
 
 def board_size(project: Project, plan: Plan, gain: float) -> list[Finding]:
-    scoring, size = project.scoring, len(project.board.entries)
+    scoring = project.scoring
+    size = len(project.board.entries)
     needed = math.ceil(TELLING_ENTRIES * (scoring.pass_weight or scoring.drift_weight / 2) / gain)
     hoped = f"a fall in loss of {gain:g}"
     found = []
@@ -44,7 +48,8 @@ def board_size(project: Project, plan: Plan, gain: float) -> list[Finding]:
 
 def from_records(epoch: Epoch | None, project: Project) -> list[Finding]:
     """Runs of an entry as it was before the user changed it are left out."""
-    live, frozen = project.board.by_id, epoch.board.by_id if epoch else {}
+    live = project.board.by_id
+    frozen = epoch.board.by_id if epoch else {}
     unchanged = {id for id, entry in live.items() if frozen.get(id) == entry}
     saved = (project.root / "board.jsonl").stat().st_mtime
 
@@ -65,7 +70,29 @@ def from_records(epoch: Epoch | None, project: Project) -> list[Finding]:
         for id, scores in _scores(filter(current, group)).items()
         if max(scores) - min(scores) >= FLAKY_SPREAD
     }
-    return [*_entries(runs, sorted(flaky), len(live)), *_judges(epoch, project, runs)]
+    return [
+        *_entries(runs, sorted(flaky), len(live)),
+        *_judges(epoch, project, runs),
+        *_tools(epoch, runs),
+    ]
+
+
+def _tools(epoch: Epoch, runs: Sequence[RunFinished]) -> Iterator[Finding]:
+    offering = 0
+    for run in runs[-LATEST_READ:]:
+        events = epoch.journal.events(run)
+        if only(ToolObserved, events):
+            return
+        if any(call.tools_offered for call in only(Usage, events) if call.role == "agent"):
+            offering += 1
+    if offering and not any(run.tools for run in runs):
+        yield Finding(
+            "tools",
+            "warning",
+            f"the agent offered its model tools in {count(offering, 'run')}, but no call was seen",
+            advice="If it did call them, put @zicato.tool on each, or use session.observe_tool; "
+            "until then no tool error or loop can be found.",
+        )
 
 
 def _some(ids: Sequence[str]) -> str:
@@ -90,7 +117,7 @@ def _entries(runs: Sequence[RunFinished], flaky: list[str], size: int) -> Iterat
     if passing := [id for id, scores in known.items() if min(scores) == 1]:
         yield Finding(
             "entries",
-            "warning" if len(passing) > 0.8 * size else "note",
+            "warning" if len(passing) > MOSTLY * size else "note",
             f"{_some(passing)} passed every run",
             passing,
             "They guard against regressions, but only harder entries can show a gain.",
@@ -108,7 +135,8 @@ def _entries(runs: Sequence[RunFinished], flaky: list[str], size: int) -> Iterat
 def _judges(epoch: Epoch, project: Project, runs: Sequence[RunFinished]) -> Iterator[Finding]:
     entries = project.board.by_id
     judged = [run for run in runs if run.status == "completed" and entries[run.entry_id].judges]
-    seen, fired = Counter[str](), Counter[str]()
+    seen = Counter[str]()
+    fired = Counter[str]()
     for run in judged[-LATEST_JUDGED:]:
         if loss := epoch.journal.loss(run):  # the journal keeps only a run's costliest drifts
             names = [judge.name for judge in entries[run.entry_id].judges]

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import wrapt
+
 from zicato.events import Usage
-from zicato.runner.observing.importing import when_imported
 from zicato.runner.observing.rehearsals import rehearse
 from zicato.runner.observing.tally import Tally
 
@@ -28,6 +29,8 @@ NEEDS = {
     "agents": "openinference.instrumentation.openai_agents",
     "langchain_core": "openinference.instrumentation.langchain",
 }
+# Not public. tests/runner/observing/test_patched_names.py fails when it moves.
+AGENTS_ERROR_HANDLER = "maybe_invoke_function_tool_failure_error_function"
 _ADK_CONTENT = {
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
     "OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental",
@@ -60,10 +63,10 @@ def warm() -> None:
 def tracing(tally: Tally) -> Iterator[None]:
     """Import the agent inside this, so that any tracing that it sets up for itself comes first."""
     tracer = _Tracing(tally)
-    when_imported(_SDK, tracer.join_providers)
+    wrapt.register_post_import_hook(tracer.join_providers, _SDK)
     yield
     for framework in NEEDS:
-        when_imported(framework, tracer.switch_on)
+        wrapt.register_post_import_hook(tracer.switch_on, framework)
 
 
 class _Tracing:
@@ -80,18 +83,15 @@ class _Tracing:
         """Join every provider, since an agent's own need not be the global one."""
         from opentelemetry import trace
 
-        create = sdk.TracerProvider.__init__
-
         def join(provider: Any) -> None:
             provider.sampler = sdk.sampling.ALWAYS_ON  # a dropped span would be a lost tool call
             provider.add_span_processor(self.reader)
 
-        @functools.wraps(create)
-        def create_and_join(provider: Any, *args: Any, **options: Any) -> None:
-            create(provider, *args, **options)
+        def create_and_join(create: Any, provider: Any, args: Any, options: Any) -> None:
+            create(*args, **options)
             join(provider)
 
-        sdk.TracerProvider.__init__ = create_and_join
+        wrapt.wrap_function_wrapper(sdk.TracerProvider, "__init__", create_and_join)
         if hasattr(existing := trace.get_tracer_provider(), "add_span_processor"):
             join(existing)
 
@@ -117,24 +117,25 @@ class _Tracing:
                 self._see_past_spans(framework)
 
     def _see_past_spans(self, agents: ModuleType) -> None:
-        """openai-agents keeps tool errors out of its spans, and a custom model's tokens too."""
+        """openai-agents keeps tool errors out of its spans, and a custom model's tokens too.
+
+        Its hooks are given run by run, and none is told of an error, so both are patched in.
+        """
         from opentelemetry import trace
 
-        name = "maybe_invoke_function_tool_failure_error_function"
-        handle = getattr(agents.tool, name, None)
-
-        def keep_error(*, error: Exception, **rest: Any) -> Any:
-            assert handle
-            self.reader.hidden_errors[trace.get_current_span().get_span_context().span_id] = error
-            return handle(error=error, **rest)
+        def keep_error(handle: Any, _: object, args: Any, options: Any) -> Any:
+            span_id = trace.get_current_span().get_span_context().span_id
+            self.reader.hidden_errors[span_id] = options["error"]
+            return handle(*args, **options)
 
         async def count(hooks: object, context: object, agent: object, response: Any) -> None:
             used = response.usage
             usage = Usage(input_tokens=used.input_tokens, output_tokens=used.output_tokens)
-            if used.input_tokens or used.output_tokens:
+            if usage.tokens:
                 self.tally.count(usage, "hook", since=0)
 
-        setattr(agents.tool, name, keep_error)
+        if hasattr(agents.tool, AGENTS_ERROR_HANDLER):  # a newer version must not crash the agent
+            wrapt.wrap_function_wrapper(agents.tool, AGENTS_ERROR_HANDLER, keep_error)
         agents.lifecycle.RunHooksBase.on_llm_end = count
 
 

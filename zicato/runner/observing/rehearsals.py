@@ -5,14 +5,22 @@ import importlib
 import sys
 from types import ModuleType
 
+from zicato.events import Usage
+from zicato.models.prices import price
+from zicato.models.replies import reported_counts
+
 
 def rehearse() -> None:
     """Only for libraries that are loaded. One that has changed is left to do its own work."""
-    rehearsals = {"anthropic": _anthropic, "openai": _openai, "google.adk": _google_adk}
-    for name, rehearsal in rehearsals.items():
+    for name, rehearsal in REHEARSALS.items():
         if name in sys.modules:
             with contextlib.suppress(Exception):
                 rehearsal(sys.modules[name])
+
+
+def _httpx(httpx: ModuleType) -> None:
+    """An agent that uses it probably calls a model, whose tokens genai-prices has to read."""
+    price(Usage(model="gpt-4o", **reported_counts({"prompt_tokens": 1})))
 
 
 def _anthropic(anthropic: ModuleType) -> None:
@@ -31,3 +39,12 @@ def _google_adk(adk: ModuleType) -> None:
     types = importlib.import_module("google.genai.types")
     for name in ("Part", "Content", "GenerateContentConfig", "FunctionDeclaration", "Tool"):
         getattr(types, name).model_rebuild()
+
+
+REHEARSALS = {
+    "httpx": _httpx,
+    "httpx2": _httpx,
+    "anthropic": _anthropic,
+    "openai": _openai,
+    "google.adk": _google_adk,
+}

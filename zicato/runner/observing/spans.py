@@ -9,8 +9,9 @@ from opentelemetry.trace import StatusCode
 
 from zicato.drift import failure_in
 from zicato.events import Calling, Handoff, Usage
-from zicato.runner.observing.replies import STOPS
+from zicato.models.replies import STOPS
 from zicato.runner.observing.tally import Tally, parsed
+from zicato.session import Session
 
 # Spans from elsewhere, such as a provider SDK's own, would repeat these.
 SCOPES = (
@@ -55,6 +56,7 @@ NAMES = {
 }
 TOOL_KINDS = ("execute_tool", "TOOL")
 MODEL_KINDS = ("chat", "generate_content", "text_completion", "LLM")
+RECENT_REQUESTS = 100  # a refusal follows its request within one step
 
 _NOT_FOUND = re.compile(r"Tool not found: \{'tool_name': '(.*?)'")
 _MISMATCH = re.compile(
@@ -65,7 +67,8 @@ _MISMATCH = re.compile(
 
 class SpanReader(SpanProcessor):
     def __init__(self, tally: Tally) -> None:
-        self.tally, self.session = tally, tally.session
+        self.tally = tally
+        self.session = Session(emit=tally.from_span)
         self.hidden_errors: dict[int, Exception] = {}  # by span, where a framework redacts them
         self._requested: list[tuple[str, Any]] = []  # by the model, and not seen to run
 
@@ -88,7 +91,9 @@ class SpanReader(SpanProcessor):
             self._refusals(span)
 
     def _tool(self, span: ReadableSpan) -> None:
-        name, args, result = _get(span, "tool"), _value(span, "args"), _value(span, "result")
+        name = _get(span, "tool")
+        args = _value(span, "args")
+        result = _value(span, "result")
         if span.name.startswith("handoff") and not name:
             return self.session.emit(Handoff(agent_name=str(result)))
         if name == "transfer_to_agent" and isinstance(args, dict):
@@ -98,7 +103,8 @@ class SpanReader(SpanProcessor):
         error = self._error(span, result)
         match result:
             case {"type": "tool", "data": {"content": content, "status": status}}:  # LangChain
-                result, error = content, error or (content if status == "error" else "")
+                result = content
+                error = error or (content if status == "error" else "")
         mismatch = bool(error) and (
             (span.attributes or {}).get("pydantic_ai.tool.failure_stage") == "validation"
             or bool(_MISMATCH.search(str(error)))
@@ -131,6 +137,8 @@ class SpanReader(SpanProcessor):
         for text in dict.fromkeys(thoughts):
             self.session.reason(text)
 
+        definitions = _value(span, "offered") or ()
+        offered = {tool.get("name") for tool in definitions if isinstance(tool, dict)}
         counts: dict[str, Any] = {
             key: int(_get(span, key) or 0) for key in NAMES if key.endswith("_tokens")
         }
@@ -138,6 +146,7 @@ class SpanReader(SpanProcessor):
             stop = _get(span, "stop") or ""
             stop = STOPS.get((stop if isinstance(stop, str) else stop[0]).lower(), "end")
             usage = Usage(model=_get(span, "model") or "", stop=stop, **counts)
+            usage.tools_offered = len(offered)
             self.tally.count(usage, "span", span.start_time)
 
         requested = [
@@ -147,12 +156,11 @@ class SpanReader(SpanProcessor):
         ]
         # Only google-adk gives a tool that does not exist a span.
         if _scope(span) == "pydantic-ai":
-            offered = {tool.get("name") for tool in _value(span, "offered") or ()}
             for name, args in requested:
                 if name not in offered:
                     self._no_such_tool(name, args)
         else:
-            self._requested = [*self._requested[-100:], *requested]
+            self._requested = [*self._requested[-RECENT_REQUESTS:], *requested]
 
     def _refusals(self, span: ReadableSpan) -> None:
         """LangGraph and openai-agents tell of an unknown tool in the span of a whole step."""

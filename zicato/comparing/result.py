@@ -55,6 +55,7 @@ class Comparison(Stored):
     runs: int
     unmeasured: int
     spent_usd: float
+    uncounted: list[str]  # what `spent_usd` leaves out
     spent_seconds: float
 
 

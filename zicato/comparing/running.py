@@ -96,7 +96,8 @@ class Pairing:
         self.request = request
         self.sides = sides
         self.runners = runners
-        self.budget = Budget(caps)
+        cap_was_given = project.settings.budget.usd is not None
+        self.budget = Budget(caps, cap_was_given, expected=caps.runs)
         self.order = random.Random(request.seed).sample(board.entries, len(board.entries))
         self.runs: Runs = {}
         self.test = self._new_test()
@@ -155,13 +156,16 @@ class Pairing:
         if not self.cap and len(self.runs) < 2 * planned:
             stop_reason = "steady" if self.test.verdict == "unclear" else "clear"
         worse, better = entry_changes(pairs)
+        measured = figures(pairs, self.board, self.project.scoring.worst_loss)
+        if self.budget.unpriced:  # a side with no price would look free
+            measured["usd"] = None
         return Comparison(
             base=base.name,
             other=other.name,
             verdict=verdict,
             regressed=verdict == "worse",
             margin=self.request.margin,
-            **figures(pairs, self.board, self.project.scoring.worst_loss),
+            **measured,
             worse=worse,
             better=better,
             entries=entries,
@@ -174,6 +178,7 @@ class Pairing:
             runs=self.budget.runs,
             unmeasured=self.budget.unmeasured,
             spent_usd=self.budget.usd,
+            uncounted=self.budget.uncounted,
             spent_seconds=round(self.budget.seconds, 2),
         )
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from zicato.comparing.result import Comparison, EntryChange, Figure
-from zicato.reports.figures import dollars, duration, markdown_table
+from zicato.reports.costs import cost_text
+from zicato.reports.figures import duration, markdown_table
 from zicato.text import count, markdown, one_line
 
 SHOWN_ENTRIES = 15
@@ -73,8 +74,8 @@ def footer(result: Comparison) -> Iterator[str]:
     lost = f" ({result.unmeasured:,} unmeasured)" if result.unmeasured else ""
     yield (
         f"{count(result.pairs, 'pair')} of runs on {count(result.entries, 'entry', 'entries')}. "
-        f"Spent {count(result.runs, 'run')}{lost}, {dollars(result.spent_usd)} and "
-        f"{duration(result.spent_seconds)}.{early}"
+        f"Spent {count(result.runs, 'run')}{lost} in {duration(result.spent_seconds)}; "
+        f"{cost_text(result.spent_usd, result.uncounted)}.{early}"
     )
 
 

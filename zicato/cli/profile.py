@@ -80,6 +80,7 @@ def _read_by_model(
     from zicato.contract.project import load_project, project_environment
     from zicato.imports import project_imports
     from zicato.models.gateway import Caller, Gateway
+    from zicato.reports.costs import cost_text
     from zicato.runner.budget import Budget
     from zicato.runner.causes import about_agent, name_causes, reader_in, with_causes
 
@@ -104,25 +105,24 @@ def _read_by_model(
                 epoch,
                 gateway,
                 budget,
-                Caller.outside_runs("proposer", budget.charge),
+                Caller.outside_runs("proposer", budget.charge, budget.check_call),
                 background=about_agent(epoch.brief, surface.texts),
             )
+        except InvalidInput as error:  # no cap can hold, since the model has no price
+            return with_causes(sample.runs, epoch, str(error))
         finally:
             await gateway.close()
 
     with project_environment(workspace.root), project_imports(workspace.root):
         named = asyncio.run(read())
-    print_lines(_reading_lines(before, named, None if budget.unpriced else budget.usd), err=True)
+    print_lines(_reading_lines(before, named, cost_text(budget.usd, budget.uncounted)), err=True)
     return named
 
 
-def _reading_lines(before: "Named", after: "Named", usd: float | None) -> Iterator[str]:
-    from zicato.reports.figures import dollars
-
-    cost = "at no known price" if usd is None else f"for {dollars(usd)}"
-    yield f"It read {count(before.unread - after.unread, 'run')}, {cost}."
+def _reading_lines(before: "Named", after: "Named", cost: str) -> Iterator[str]:
+    yield f"It read {count(before.unread - after.unread, 'run')} ({cost})."
     if after.stopped:
-        yield Toned(f"It stopped because {one_line(after.stopped, 300)}.", "warning")
+        yield Toned(f"It stopped: {one_line(after.stopped, 400)}", "warning")
     if after.unread:
         yield f"Not read, and grouped without it: {count(after.unread, 'failing run')}."
 

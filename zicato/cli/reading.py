@@ -46,6 +46,7 @@ def journal(epoch: str | None, workspace: Path, as_json: bool) -> None:
 def show(run_id: str, workspace: Path, as_json: bool) -> None:
     """Show a run's conversation, tool calls and drifts. An entry's id gives its latest run."""
     from zicato.cli.views import run_heading, step_lines
+    from zicato.events import Usage, only
     from zicato.reports.conversation import expects, find_run, recorded_steps
     from zicato.reports.samples import entries_for
     from zicato.workspace.diagnoses import Diagnoses
@@ -61,7 +62,7 @@ def show(run_id: str, workspace: Path, as_json: bool) -> None:
     absent = "No events: `zicato epoch gc` freed them, or the run had only just begun."
     body = step_lines(told, SHOWN_LENGTH) if events else [absent]
     wanted = expects(entries_for(epoch, run).get(run.entry_id))
-    print_lines([*run_heading(epoch.id, run, wanted, diagnosis), "", *body])
+    print_lines([*run_heading(epoch.id, run, wanted, diagnosis, only(Usage, events)), "", *body])
 
 
 @click.command(epilog="Example: zicato mutations")

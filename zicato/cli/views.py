@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from zicato.cli.common import command_line
 from zicato.cli.terminal import Toned, diff_lines, labelled
-from zicato.reports.figures import dollars, duration, figure, gist, moment
+from zicato.events import Usage
+from zicato.reports.costs import cost_text
+from zicato.reports.figures import duration, figure, gist, moment
 from zicato.text import clip, count, one_line
 from zicato.workspace.records import Loss, RunLabel
 
@@ -58,7 +60,7 @@ def finding_lines(findings: "Sequence[Finding]") -> Iterator[str]:
 
 
 def run_heading(
-    epoch: str, run: RunLabel, expects: str, diagnosis: "Diagnosis | None"
+    epoch: str, run: RunLabel, expects: str, diagnosis: "Diagnosis | None", usage: Sequence[Usage]
 ) -> Iterator[str]:
     on_trial = ""
     if run.purpose == "search" and run.edits:
@@ -66,7 +68,10 @@ def run_heading(
     yield Toned(f"{run.run_id}  {run.entry_id}", "heading")
     rows = [("Of", f"{run.candidate}{on_trial} in {epoch} ({run.purpose})")]
     if isinstance(run, Loss):
-        cost = [duration(run.runtime_ms / 1000), count(run.tokens_spent, "token"), dollars(run.usd)]
+        cost = [duration(run.runtime_ms / 1000), count(run.tokens_spent, "token")]
+        unpriced = sorted({item.model or "the harness" for item in usage if item.usd is None})
+        if run.usd or unpriced:
+            cost.append(cost_text(run.usd, unpriced))
         rows += [
             ("Status", one_line(": ".join(filter(None, [run.status, run.abort_reason])), 300)),
             ("Loss", f"{figure(run.loss)}, score {figure(run.score, 'g')}"),

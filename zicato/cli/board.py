@@ -146,7 +146,7 @@ def remove(id: str, workspace: Path, as_json: bool) -> None:
 )
 @click.option(
     "--max-usd",
-    type=click.FloatRange(0, 10**9, min_open=True),
+    type=click.FloatRange(0, min_open=True),
     metavar="USD",
     help="The most to spend on drafting rubrics for a log.",
 )

@@ -87,7 +87,7 @@ def _draft(root: Path, settings: Settings, max_usd: float | None, rows: Sequence
 
     from zicato.imports import project_imports
     from zicato.models.gateway import Gateway
-    from zicato.reports.figures import dollars
+    from zicato.reports.costs import cost_text
     from zicato.runner.budget import Budget
     from zicato.runner.drafting import draft_rubrics
 
@@ -115,9 +115,9 @@ def _draft(root: Path, settings: Settings, max_usd: float | None, rows: Sequence
         raise TryLater(f"{error}; import again to go on") from error
     finally:
         if drafted := sum(bool(row.rubrics) for row in rows):
-            cost = "at no known price" if budget.unpriced else f"for {dollars(budget.usd)}"
+            cost = cost_text(budget.usd, budget.uncounted)
             say(
-                f"It drafted {count(drafted, 'rubric')}, {cost}. No recorded reply was taken for "
+                f"It drafted {count(drafted, 'rubric')} ({cost}). No recorded reply was taken for "
                 f"an answer. Review the entries tagged {MODEL_WRITTEN} in board.jsonl.",
                 err=True,
             )

@@ -96,7 +96,7 @@ class Project:
         if self._uses_built_in_checks():  # they grade runs, as the project's own code does
             code["zicato.predicates"] = [predicates.fingerprint()]
         way_in = harness.model_dump(include={"entrypoint", "command", "protocol", "prompt"})
-        callers = [model and model.model for model in (models.harness, models.auxiliary)]
+        callers = [model and model.meaning() for model in (models.harness, models.auxiliary)]
         parts = {
             "board": [self.board.meaning(), code],
             "brief": brief_meaning(self.brief),

@@ -3,19 +3,15 @@
 import functools
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from zicato.files import read_text
 from zicato.imports import call_sync
 from zicato.runner.command import open_command
-from zicato.runner.observing.clients import watch_clients
-from zicato.runner.observing.frameworks import tracing
-from zicato.runner.observing.tally import Tally
+from zicato.runner.observing.agent import Answer, observed
 from zicato.session import Session
-
-Answer = Callable[[str], Any]
 
 
 def open_harness(harness: Mapping[str, Any], session: Session) -> Answer:
@@ -24,14 +20,11 @@ def open_harness(harness: Mapping[str, Any], session: Session) -> Answer:
         return _prompt(harness, session)
     if harness["command"]:
         return open_command(harness, session)
-    return _entrypoint(harness["entrypoint"], session)
+    return observed(session, lambda: _entrypoint(harness["entrypoint"], session))
 
 
 def _entrypoint(spec: str, session: Session) -> Answer:
-    tally = Tally(session)
-    watch_clients(tally)
-    with tracing(tally):
-        function = pkgutil.resolve_name(spec)
+    function = pkgutil.resolve_name(spec)
     parameters = list(inspect.signature(function).parameters.values())
     if any(p.name == "session" and p.kind is not p.POSITIONAL_ONLY for p in parameters[1:]):
         function = functools.partial(function, session=session)

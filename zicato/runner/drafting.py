@@ -11,7 +11,7 @@ from zicato.grading.judging import object_schema
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import BadReply, Caller, Gateway, parse_reply
 from zicato.redact import redact
-from zicato.runner.budget import Budget
+from zicato.runner.budget import Budget, OutOfBudget
 from zicato.text import clip, one_line, quote
 
 AT_ONCE = 4  # requests, and so the most by which the dollar cap can be passed
@@ -49,7 +49,7 @@ class _Draft(BaseModel):
 
 async def draft_rubrics(rows: Sequence[Row], brief: str, gateway: Gateway, budget: Budget) -> None:
     """Give each row a rubric, or the reason why it has none. What went wrong goes first."""
-    caller = Caller.outside_runs("judge", budget.charge)
+    caller = Caller.outside_runs("judge", budget.charge, budget.check_call)
     system = f"{SYSTEM}\n\nWhat the agent's owner wants of it:\n{quote('brief', redact(brief))}"
     schema = object_schema(rubric={"type": "string"})
 
@@ -57,13 +57,12 @@ async def draft_rubrics(rows: Sequence[Row], brief: str, gateway: Gateway, budge
         return parse_reply(_Draft, completion.text).rubric.strip()
 
     async def draft(row: Row) -> None:
-        if budget.exhausted():
-            row.skipped = "--max-usd was reached before its rubric; import again to go on"
-            return
         messages = from_user(redact(_material(row)))
         call = Call(system=system, messages=messages, schema=schema, cache_system=True)
         try:
             row.rubrics = [await gateway.ask("auxiliary", call, caller, read)]
+        except OutOfBudget:
+            row.skipped = "--max-usd was reached before its rubric; import again to go on"
         except BadReply as error:
             row.skipped = f"no rubric was drafted: {one_line(str(error), 200)}"
 

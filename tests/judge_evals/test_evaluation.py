@@ -245,4 +245,12 @@ def test_the_dollar_cap_stops_it_and_a_changed_rule_is_judged_again(judges, serv
     write_suite(suite, nodes, labels, [POLITE | {"body": "The agent is courteous."}])
     judges(*command)
     assert len(server.requests) == 2 + 2 + 4
-    assert "no known price" in judges(*OPENAI, "--max-usd", 1, "--concurrency", 1, code=1).stderr
+    refusal = judges(*OPENAI, "--max-usd", 1, "--concurrency", 1, code=2).stderr
+    assert "no price for openai/local" in refusal
+    assert "usd" not in judges.json(*OPENAI, "--max-usd", "inf")[0]
+
+
+def test_the_cap_is_checked_before_each_turn_of_a_long_run(judges, server, suite):
+    write_suite(suite, [chat("a", *"abcdefgh")], {"polite": {"a": "pass"}})
+    judges(*CLAUDE, "--runs", 1, "--per-node", "--max-usd", 0.0003, code=1)
+    assert len(server.requests) == 2  # each costs $0.0002

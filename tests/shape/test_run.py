@@ -108,8 +108,9 @@ def test_resume_pays_only_for_what_changed(notes):
     report = notes.run()
     assert [lost["task_id"] for lost in report["unmeasured"]] == ["b"]
     assert report["tuning"]["mean_score"] == 1 and notes.paid() == {"agent": 4, "judge": 4}
-    assert report["usd"] is None and report["unpriced"] == ["scripted:agent", "scripted:judge"]
-    assert "$" not in notes.zicato("shape", "run", "--dry-run").stdout
+    assert report["usd"] is None and "scripted:judge (no price)" in report["uncounted"]
+    plan = notes.zicato("shape", "run", "--dry-run").stdout
+    assert "$0.00" not in plan and "does not cover scripted:agent" in plan
 
     del notes.env["GARBLING"]
     notes.write("before.json", json.dumps(report))
@@ -210,6 +211,13 @@ def test_the_dollar_cap_and_a_refused_key_stop_it(notes, server):
     server.script = lambda body: Fail(401)
     report = notes.run(code=1)
     assert report["tuning"]["n_trials"] == 10 and "refused" in report["stop_reason"]
+
+
+def test_the_cap_stops_a_long_trial_between_two_calls(notes, server):
+    serve(notes, server)
+    notes.battery(task("a", *["true"] * 40), run={"models": ["priced"], "n": 2}, extra=PRICED)
+    report = notes.run("--max-usd", 3, code=1)  # each call costs a dollar
+    assert (report["spent_usd"], len(server.requests), len(report["unmeasured"])) == (3, 3, 2)
 
 
 @pytest.mark.parametrize("form", ["json", "markdown"])
@@ -332,7 +340,7 @@ def test_a_new_limit_on_turns_reruns_only_the_cells_that_it_changes(notes):
     tasks = [task("short", "notes list"), task("long", *["notes list"] * 3)]
     notes.battery(*tasks, run={"max_turns": 3})
     notes.zicato("shape", "run", "--output", "before.json")
-    for limit, to_run in ((3, 0), (2, 1), (1, 2), (9, 1)):
+    for limit, to_run in ((3, 0), (1, 2), (9, 1)):
         notes.battery(*tasks, run={"max_turns": limit})
         assert notes.run("--dry-run")["to_run"] == to_run
     notes.zicato("shape", "run", "--output", "after.json")

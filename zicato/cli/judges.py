@@ -96,8 +96,8 @@ def judges() -> None:
 )
 @click.option(
     "--max-usd",
-    type=click.FloatRange(0, 1e9, min_open=True),
-    help="Stop at this spend.  [default: 10]",
+    type=click.FloatRange(0, min_open=True),
+    help="Stop at this spend; inf lifts the cap.  [default: 10]",
 )
 @click.option("--fresh", is_flag=True, help="Start again, rather than resume an unfinished eval.")
 @workspace_option

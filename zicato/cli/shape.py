@@ -51,8 +51,8 @@ _judging = _options(
     click.option("--concurrency", type=POSITIVE, help="Trials in flight (default 8)."),
     click.option(
         "--max-usd",
-        type=click.FloatRange(0, 1e9, min_open=True),
-        help="Cap on dollars (default 10).",
+        type=click.FloatRange(0, min_open=True),
+        help="Cap on dollars (default 10); inf lifts it.",
     ),
 )
 _reporting = _options(

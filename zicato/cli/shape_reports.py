@@ -9,7 +9,7 @@ from zicato.cli.common import print_json, say
 from zicato.cli.terminal import labelled, print_lines
 from zicato.errors import InvalidInput
 from zicato.redact import redact
-from zicato.reports.figures import dollars
+from zicato.reports.costs import cap_text, cost_text
 from zicato.shape.report import render_report
 from zicato.text import count
 
@@ -54,6 +54,7 @@ def print_plan(plan: dict[str, Any], as_json: bool) -> None:
     sandbox = "on" if plan["sandbox"] else "off"
     if plan["sandbox_fault"]:
         sandbox = f"none, so it would refuse: {plan['sandbox_fault']}"
+    cost = cost_text(plan["estimated_usd"], plan["uncounted"])
     rows = [
         ("Tool", plan["binary"]),
         ("Tasks", f"{len(plan['tasks'])}, each {count(plan['n'], 'time')} on each model"),
@@ -61,20 +62,7 @@ def print_plan(plan: dict[str, Any], as_json: bool) -> None:
         ("Trials", "{trials:,}: {to_run:,} to run and {to_judge:,} to judge".format_map(plan)),
         ("At once", str(plan["concurrency"])),
         ("Sandbox", sandbox),
-        *_money_rows(plan),
+        ("Cost", f"roughly {cost}" if plan["estimated_usd"] else cost),
+        ("Cap", cap_text(plan["max_usd"], plan["uncounted"])),
     ]
     print_lines(labelled(rows))
-
-
-def _money_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
-    cost = f"roughly {dollars(plan['estimated_usd'])}"
-    cap = dollars(plan["max_usd"])
-    if not plan["unpriced"]:
-        return [("Cost", cost), ("Cap", cap)]
-    unpriced = ", ".join(plan["unpriced"])
-    if not plan["estimated_usd"]:
-        return [("Cost", f"unknown: there is no price for {unpriced}")]
-    return [
-        ("Cost", f"{cost}, plus the calls of {unpriced}, with no known price"),
-        ("Cap", f"{cap}, on the models that have a price"),
-    ]

@@ -26,6 +26,7 @@ from zicato.logs import log
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import BadReply, Gateway
 from zicato.runner.budget import Budget
+from zicato.runner.opening import require_prices
 from zicato.runner.paid import ResultStore, total_usd, work_through
 from zicato.text import one_line
 from zicato.workspace.journal import Journal, LineFile
@@ -138,7 +139,10 @@ def _opened(
     eval: Eval, provider: str, spec: ModelSpec, folder: Path, budget: Budget, options: EvalOptions
 ) -> Iterator[_ProviderEval]:
     """Its store outlives the command only if that does not finish. The next one then resumes."""
-    home = folder / _digest([eval.name, provider, spec.model, spec.base_url, options.per_node])
+    conditions: list[object] = [eval.name, provider, spec.model, spec.base_url, options.per_node]
+    if spec.params:
+        conditions.append(sorted(spec.params.items()))
+    home = folder / _digest(conditions)
     try:
         lock = FileLock(home.with_suffix(".lock")).acquire(timeout=0)
     except Timeout:
@@ -204,6 +208,8 @@ class _ModelJudging:
         ]
         self.budget.expected = len(requests)
         try:
+            if self.budget.is_capped:
+                require_prices(self.gateway, self.gateway.specs)
             error = await work_through(
                 self._send, requests, self.budget, concurrency=self.options.concurrency
             )
@@ -213,11 +219,6 @@ class _ModelJudging:
             raise error
 
     async def _send(self, request: _PlannedRequest) -> float | None:
-        if self.options.max_usd and self.budget.unpriced:
-            raise ZicatoError(
-                f"--max-usd cannot hold, since {min(self.budget.unpriced)} has no known price; "
-                "leave it out, or set usd_per_million in zicato.toml and use --provider ROLE"
-            )
         cases = [judged for bundle in request.bundles for judged in bundle]
         calls: list[Usage] = []
         try:

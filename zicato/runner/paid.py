@@ -48,13 +48,13 @@ class ResultStore:
         self.spent.append(record)
 
     def judge_caller(self, calls: list[Usage]) -> Caller:
-        """For a judge's calls. Each is charged, and added to `calls`."""
+        """For a judge's calls. Each is checked against the cap, charged, and added to `calls`."""
 
         def charge(usage: Usage) -> None:
             self.charge(usage)
             calls.append(usage)
 
-        return Caller.outside_runs("judge", charge)
+        return Caller.outside_runs("judge", charge, self.budget.check_call)
 
 
 def total_usd(calls: Iterable[Usage]) -> float | None:
@@ -85,13 +85,14 @@ async def work_through(
         try:
             if errors:
                 return
-            if cap := budget.exhausted():
-                raise OutOfBudget(cap)
+            budget.check()
             usd = await do(item)
         except OutOfBudget:
-            reached = f"the cap of ${budget.caps.usd:g} was reached"
-            errors.append(ZicatoError(f"{reached}; what was paid for is kept, so raise --max-usd"))
-        except ZicatoError as error:  # such as a lasting outage, or a refused key
+            reached = (
+                f"the cap of ${budget.caps.usd:g} was reached, and the results so far are kept"
+            )
+            errors.append(ZicatoError(f"{reached}; raise --max-usd to go on"))
+        except ZicatoError as error:  # a lasting outage, a refused key, or a model with no price
             errors.append(error)
         finally:
             room.leave(usd)

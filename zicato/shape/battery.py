@@ -28,7 +28,7 @@ from zicato.contract.settings import ModelSettings, read_toml
 from zicato.errors import InvalidInput, nearest
 from zicato.events import Usage
 from zicato.models.calls import ModelSpec
-from zicato.models.prices import price
+from zicato.models.prices import has_price, price
 from zicato.shape.tool import Tool, locate
 
 Section = Literal["tuning", "holdout"]
@@ -211,10 +211,11 @@ class Battery:
         spec = self.spec(model)
         tokens_in, tokens_out = TYPICAL_TOKENS[kind]
         usage = Usage(model=spec.model, input_tokens=tokens_in, output_tokens=tokens_out)
-        return price(usage, spec.price)
+        usage.url = spec.base_url or ""
+        return price(usage, spec.price) if self._has_price(model) else None
 
     def unpriced(self, models: Iterable[str]) -> list[str]:
-        return sorted({name for name in models if self.call_usd(name, "judge") is None})
+        return sorted({name for name in models if not self._has_price(name)})
 
     def runtime(self, model: str) -> Runtime:
         """Under `auto`, a bare model name goes to Claude Code if that is installed."""
@@ -239,6 +240,10 @@ class Battery:
             model=name.removeprefix("anthropic/") if runtime == "claude" else "",
             sandbox=sandbox,
         )
+
+    def _has_price(self, model: str) -> bool:
+        spec = self.spec(model)
+        return has_price(spec, spec.base_url or "")
 
     def _is_bare(self, model: str) -> bool:
         return model not in self.config.models and not re.search("[/:]", model)

@@ -51,7 +51,11 @@ def judge_digest(battery: Battery, task: BatteryTask) -> str:
     judge = battery.config.judge
     raters = [battery.spec(name).model for name in judge.raters]
     asked = [judge.rubric.split(), sorted(judge.required_fields), task.success_criteria]
-    return digest(SYSTEM, raters, asked, battery.config.subject.description)
+    parts: list[object] = [SYSTEM, raters, asked, battery.config.subject.description]
+    params = [battery.spec(name).params for name in judge.raters]
+    if any(params):
+        parts.append(params)
+    return digest(*parts)
 
 
 async def judge_trial(

@@ -17,7 +17,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from zicato.contract.schema import validate
 from zicato.files import read_json
-from zicato.reports.figures import NO_FIGURE, dollars, figure, markdown_table, moment
+from zicato.reports.costs import cost_text
+from zicato.reports.figures import NO_FIGURE, figure, markdown_table, moment
+from zicato.runner.budget import no_price
 from zicato.shape.battery import SECTIONS, Battery, BatteryTask, Section, digest
 from zicato.shape.records import JudgedTrial, Measurements, UnmeasuredTrial
 from zicato.stats import Interval, mean_interval
@@ -155,7 +157,7 @@ class ShapeReport(_ReportPart):
     tool_digest: str = ""
     usd: float | None = None  # of the agents and judges behind these figures, whenever they ran
     spent_usd: float | None = None  # by the command that wrote this
-    unpriced: list[str] = []  # the models that are in neither sum
+    uncounted: list[str] = []  # what those two sums leave out
     stop_reason: str = ""
     unmeasured: list[UnmeasuredTrial] = []
     trials: list[dict[str, Any]] = []
@@ -202,7 +204,7 @@ def build_report(
         generator="zicato",
         tool_digest=results[0].trial.tool_digest if results else "",
         usd=None if unpriced and not usd else usd,
-        unpriced=sorted(unpriced),
+        uncounted=[no_price(name) for name in sorted(unpriced)],
         unmeasured=unmeasured,
         trials=[_row(result) for result in results],
     )
@@ -367,12 +369,9 @@ def _report_parts(report: ShapeReport, show_holdout: bool) -> Iterator[str]:
 
 
 def _cost(report: ShapeReport) -> str:
-    unpriced = markdown(", ".join(report.unpriced))
-    if unpriced and report.usd:
-        return f"It cost {dollars(report.usd)} plus the calls of {unpriced}, with no known price."
-    if unpriced:
-        return f"Its cost is unknown: there is no price for {unpriced}."
-    return f"It cost {dollars(report.usd)}." if report.usd else ""
+    if not (report.usd or report.uncounted):
+        return ""
+    return f"Cost: {cost_text(report.usd or 0.0, list(map(markdown, report.uncounted)))}."
 
 
 def bullets(lines: Sequence[str]) -> str:

@@ -19,10 +19,10 @@ from zicato.events import GradingFailed, Noted, Usage, last, only
 from zicato.logs import log
 from zicato.models.gateway import BadReply, Gateway
 from zicato.models.throttle import Throttle
-from zicato.runner.budget import Budget
+from zicato.runner.budget import Budget, no_price
 from zicato.runner.engine import Job, Runner
 from zicato.runner.local import LocalExecutor
-from zicato.runner.opening import running
+from zicato.runner.opening import require_prices, running
 from zicato.runner.paid import ResultStore, total_usd, work_through
 from zicato.runner.requests import Deployment
 from zicato.shape.battery import MEDIAN_TURNS, SECTIONS, Battery, BatteryTask, Section, digest
@@ -156,6 +156,8 @@ class TrialJudging:
             return None
 
         try:
+            if self.store.budget.is_capped:
+                require_prices(judges, judges.specs)
             self._stopped = await work_through(
                 do,
                 waiting,
@@ -175,8 +177,9 @@ class TrialJudging:
         judged = [item.judged() for item in planned if item.verdict]
         report = build_report(self.battery, judged, unmeasured)
         report.stop_reason = str(self._stopped or "")
-        spent = self.store.budget.usd
-        report.spent_usd = None if report.unpriced and not spent else spent
+        budget = self.store.budget
+        report.uncounted = report.uncounted or budget.uncounted
+        report.spent_usd = None if report.uncounted and not budget.usd else budget.usd
         error = self._stopped
         if not error and not judged:
             kind = TryLater if self._outage else ZicatoError
@@ -227,7 +230,7 @@ class BatteryRun:
         fault = sandbox_fault() if self.options.sandbox else ""
         self._inspect_tool(confined=self.options.sandbox and not fault)
         planned, _ = self._plan(History(self.journal.read()))
-        models = [*self.runtimes, *self.battery.config.judge.raters]
+        unpriced = self.battery.unpriced([*self.runtimes, *self.battery.config.judge.raters])
         return {
             "subject": self.battery.config.subject.name,
             "binary": self.files.tool.program,
@@ -241,7 +244,8 @@ class BatteryRun:
             "sandbox": self.options.sandbox,
             "sandbox_fault": fault,
             "estimated_usd": _estimate_usd(self.battery, planned),
-            "unpriced": self.battery.unpriced(models),
+            "unpriced": unpriced,
+            "uncounted": [no_price(name) for name in unpriced],
             "max_usd": self.budget.caps.usd,
         }
 
@@ -265,10 +269,6 @@ class BatteryRun:
         if self.options.sandbox:
             for runtime in set(self.runtimes.values()):
                 require_sandbox(runtime)
-        # Claude Code reports its own costs, so its models need no price here.
-        builtin = [model for model, runtime in self.runtimes.items() if runtime == "builtin"]
-        models = [*builtin, *self.battery.config.judge.raters]
-        _require_prices(self.battery, models, self.options.max_usd)
 
     def _inspect_tool(self, confined: bool) -> None:
         with self.files.without_fixture(confined) as folder:
@@ -323,6 +323,8 @@ class BatteryRun:
         fields = settings.model_dump(exclude={"binary", "fixture_seconds", "max_turns"})
         spec = self.battery.spec(model)
         conditions = digest(task.id, task.prompt, fields, model, spec.model, spec.base_url)
+        if spec.params:
+            conditions = digest(conditions, spec.params)
         # A new limit on turns matters only if it would have changed one of the stored trials.
         # The whole cell then starts again: keeping only its short trials would flatter the tool.
         if all(trial.fits(settings.max_turns) for trial in stored.get(conditions, ())):
@@ -367,6 +369,8 @@ class BatteryRun:
                 specs = {"harness": battery.spec(model)} if runtime == "builtin" else {}
                 gateway = Gateway(specs, patience=patience)
                 gateways.push_async_callback(gateway.close)
+                if self.budget.is_capped:
+                    require_prices(gateway, specs)
                 runners[model] = Runner(
                     journal=self.journal,
                     history=history,
@@ -439,7 +443,6 @@ def rejudge(
         raise InvalidInput(f"--from: there are no trials in {source}")
     if unknown := sorted({result.task_id for result in stored} - tasks.keys()):
         raise InvalidInput(f"{source} has tasks that {battery.path.name} lacks: {unknown}")
-    _require_prices(battery, battery.config.judge.raters, max_usd)
     planned = []
     for result in stored:
         trial = result.trial
@@ -500,12 +503,3 @@ def _estimate_usd(battery: Battery, planned: Sequence[PlannedTrial]) -> float:
 
 def _judging_usd(battery: Battery) -> float:
     return sum(battery.call_usd(name, "judge") or 0 for name in battery.config.judge.raters)
-
-
-def _require_prices(battery: Battery, models: Iterable[str], max_usd: float | None) -> None:
-    """A cap that the user set means nothing on spend that cannot be priced."""
-    if max_usd and (unknown := battery.unpriced(models)):
-        raise InvalidInput(
-            f"--max-usd is set, but there is no price for {', '.join(unknown)}; give it a "
-            f"usd_per_million in a [models] table of {battery.path.name}"
-        )

@@ -22,10 +22,11 @@ from zicato.workspace.store import Epoch
 
 MOST_MODES = 12
 OTHER = "other causes"
+UNCLEAR = "cause unclear"
 NAME_LENGTH = 80
 WHY_LENGTH = 500
 # In characters. A request stays near 25,000 tokens, which a model with a small window can hold.
-STEP_LENGTH = 4000
+STEP_LENGTH = 12_000
 RUN_LENGTH = 30_000
 BATCH_LENGTH = 70_000
 BACKGROUND_LENGTH = 16_000
@@ -52,13 +53,18 @@ or refused? Did it leave out, or hand off, something that it could have done?
 Then sort the run into a failure mode. A mode is a kind of mistake that one change to the agent's \
 instructions could prevent. Its name is a plain phrase of three to ten words that says what the \
 agent does wrong, with no ids, names or amounts. Use a known mode, spelt as given, whenever its \
-name is true of the run, and start a new one only if none is. Keep to {MOST_MODES} modes in all.
+name is true of the run, and start a new one only if none is. Keep to {MOST_MODES} modes in all. \
+If the run shows no mistake and you can only guess, the mode is "{UNCLEAR}": still give your best \
+guess under the other keys, and say that it is one.
 
 Reply with one JSON object alone. Its list "runs" has an object for each failing run, with the keys:
 - "run": its number;
-- "why": what went wrong and what would have been right, in one or two sentences;
-- "step": the number of the step at which it first went wrong;
-- "tool": the tool whose call was wrong, unwanted or missing as a result, or "" if there is none;
+- "why": the mistake, what was done wrongly or left undone because of it, and what would have been \
+right, in two or three short sentences;
+- "step": the number, in square brackets, of the step at which it first went wrong;
+- "tool": the tool that the outcome turned on: the action that was done wrongly, should not have \
+been done, or was never reached. If a poor look-up or a hand-off led to that, name the action and \
+not the look-up. Give "" if no tool is concerned;
 - "mode": the mode's name."""
 
 
@@ -128,7 +134,7 @@ async def name_causes(
         except (BadReply, Unavailable) as error:
             stopped = f"the model gave no usable answer: {error}"
             break
-        spellings = {_plain(diagnosis.mode): diagnosis.mode for diagnosis in known}
+        spellings = {_plain(name): name for name in [*(each.mode for each in known), UNCLEAR]}
         for question, answer in zip(batch, answers, strict=True):
             name = one_line(redact(answer.mode), NAME_LENGTH).rstrip(".")
             for run in question.runs:
@@ -221,7 +227,7 @@ def _one_of_each_entry_first(runs: Sequence[RunFinished]) -> list[RunFinished]:
 
 def _steps(events: Sequence[Event]) -> list[str]:
     told = filter(None, (narrate([event], STEP_LENGTH) for event in events))
-    return [f"{number}. {step}" for number, step in enumerate(told, 1)]
+    return [f"[{number}] {step}" for number, step in enumerate(told, 1)]
 
 
 def _quoted(label: str, steps: Sequence[str]) -> str:
@@ -233,7 +239,7 @@ def _quoted(label: str, steps: Sequence[str]) -> str:
 
 
 def _account(steps: Sequence[str], events: Sequence[Event], entry: Entry) -> str:
-    parts = [_quoted("run", steps)]
+    parts = [_quoted("run", steps), f"It is a run of the task {entry.id}."]
     checked = last(Checked, events)
     if checked and checked.detail:
         parts.append(f"The check's feedback:\n{quote('feedback', checked.detail)}")
@@ -264,6 +270,7 @@ def _preamble(background: str, tools: set[str], known: Sequence[Diagnosis]) -> l
             f"Tools that it has been seen to use:\n{quote('tools', ', '.join(sorted(tools)))}"
         )
     latest = {diagnosis.mode: diagnosis for diagnosis in reversed(known)}
+    latest.pop(UNCLEAR, None)  # or one guess would be offered as the example for the next
     # Twice as many as a profile shows, so that a mode which comes back gets its old name.
     lines = [f"- {name} (for example: {d.why})" for name, d in latest.items()][: 2 * MOST_MODES]
     modes = quote("modes", "\n".join(lines)) if lines else "None yet."

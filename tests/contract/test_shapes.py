@@ -428,3 +428,14 @@ def test_a_key_that_a_user_pasted_stays_off_the_board(take):
     key = "sk-ant-api03-" + "Ab3d" * 20
     (entry,), _ = take({"messages": chat(f"Why does {key} fail?", "It has expired.")})
     assert entry.input == "Why does [redacted] fail?"
+
+
+def test_the_drafter_gets_the_replies_of_a_chat_that_ends_with_the_user(take):
+    rows = []
+
+    def draft(unlabelled):
+        rows.extend(unlabelled)
+        unlabelled[0].rubrics = ["Gives the limit."]
+
+    take({"messages": chat("Bags?", "Nine", "Thanks"), "reward": 0}, draft=draft)
+    assert [(row.went_wrong, row.recording.said) for row in rows] == [(True, ["Nine"])]

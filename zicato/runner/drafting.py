@@ -76,8 +76,9 @@ def _material(row: Row) -> str:
     # A reply that nobody objected to is not shown, or the rubric would come to describe it.
     if row.recording and row.went_wrong:
         scores = ", ".join(f"{name}: {value}" for name, value in row.recording.feedback)
+        replies = dict.fromkeys([*row.recording.said, row.recording.reply])
         parts += [
-            ("In production, the agent replied", row.recording.reply),
+            ("In production, the agent replied", "\n\n".join(replies).strip()),
             ("In production, there was this error", row.recording.error),
             ("In production, it got this feedback", f"{scores}\n{row.recording.comment}".strip()),
         ]

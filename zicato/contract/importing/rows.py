@@ -43,6 +43,7 @@ class Recording:
     """What happened in production. The reply may well be wrong."""
 
     reply: str = ""
+    said: list[str] = field(default_factory=list)  # the agent's side of a recorded conversation
     error: str = ""
     feedback: list[tuple[str, Any]] = field(default_factory=list)  # each score's name and value
     comment: str = ""

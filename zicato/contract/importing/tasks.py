@@ -163,6 +163,8 @@ def _by_parts(
         turns = _user_turns(row, messages, notes)
         if beside := sorted(mapping(cell).keys() - {"messages", "contents", "role", "content"}):
             notes[f"Left out what stands beside the messages: {one_line(listed(beside), 300)}"] += 1
+        if row.recording:
+            row.recording.said = [m.text for m in messages if m.role == "assistant" and m.text]
         system = _system(messages)
         if system and turns not in ([], [system]):
             above[:0] = _kept_system(row, system, options, notes, shared)

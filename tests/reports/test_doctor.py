@@ -5,6 +5,7 @@ import pytest
 from tests.reports.nights import Night, ledger
 from tests.support.project import AGENT, SETTINGS, entry
 from zicato.contract.project import load_project
+from zicato.events import ToolObserved, Usage, only
 from zicato.reports.doctor.points import unread_points
 from zicato.workspace.records import MeasureStarted
 
@@ -121,3 +122,18 @@ def test_entries_and_judges_are_judged_from_the_records(zicato, project):
         night.run("reworded", ledger(), "live", "measure")
     notes = found(zicato(project.root, "doctor", "--json"), "note")
     assert notes[0]["subjects"] == ["reworded", "sure"]
+
+
+def test_tools_that_are_offered_and_never_seen_to_be_called(zicato, project):
+    def warnings():
+        findings = found(zicato(project.root, "doctor", "--json"), "warning")
+        return [finding["message"] for finding in findings if finding["check"] == "tools"]
+
+    night = Night(project.root)
+    night.record(MeasureStarted(candidate="live"))
+    unseen = [event for event in ledger() if not isinstance(event, ToolObserved)]
+    only(Usage, unseen)[0].tools_offered = 2
+    night.run("t0", unseen, "live", "measure")
+    assert warnings() == ["the agent offered its model tools in 1 run, but no call was seen"]
+    night.run("t1", ledger(), "live", "measure")
+    assert warnings() == []

@@ -53,6 +53,7 @@ def stops(budget):
         ([GATEWAY], False, True, ["our-opus (no price)"]),
         ([LOCAL], False, False, ["llama3:8b (no price)"]),
         ([], False, True, [UNSEEN_AGENT]),
+        ([Usage(role="emulator", usd=0.01)], False, True, [UNSEEN_AGENT]),
     ],
 )
 def test_what_cannot_be_priced_is_named_and_may_stop_the_job(

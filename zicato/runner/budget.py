@@ -99,6 +99,7 @@ class RunCosts:
     """What the runs of this process have shown of the agent's spending."""
 
     completed: int = 0
+    saw_the_agent: bool = False  # make a model call, or report one
     dearest_run: float = 0.0  # of the completed ones
     dearest_request: float | None = None  # None until one has been answered
     most_reports: int = 0  # of spend after the fact, in a completed run
@@ -106,7 +107,7 @@ class RunCosts:
 
     @property
     def are_unseen(self) -> bool:
-        return bool(self.completed) and self.dearest_request is None
+        return bool(self.completed) and not self.saw_the_agent
 
     @property
     def reserved_usd(self) -> float:
@@ -285,15 +286,20 @@ class RunAccount:
         self.usd += usd
         self.budget.usd += usd
         self.costs.dearest_request = max(self.costs.dearest_request or 0.0, usd)
+        self.costs.saw_the_agent |= usage.role == "agent"
         if usage.usd is None:
             self._unpriced.append(usage)
             self._unpriced_tokens += usage.tokens
             return
-        self.budget.priced = True
-        if not usage.url:
+        self.budget.priced |= usage.role == "agent"
+        if not (usage.url or usage.requested):
             # A report by the harness or its framework covers the calls that zicato could not read.
             # One of dollars with no tokens is also the price of the calls that it could.
-            self._unpriced = [call for call in self._unpriced if call.tokens and usage.tokens]
+            self._unpriced = [
+                call
+                for call in self._unpriced
+                if call.role != usage.role or (call.tokens and usage.tokens)
+            ]
             self._unpriced_tokens = sum(call.tokens for call in self._unpriced)
 
     def may_request(self, in_flight: int) -> bool:

@@ -202,8 +202,8 @@ class LiveRun:
         if event.usd is None:
             event.usd = self.runner.gateway.price(event)
         self._emit_for_harness(event)
-        if event.url:  # a watched request, which asked before it was sent
-            self.account.own_requests = max(0, self.account.own_requests - 1)
+        if event.url and self.account.own_requests:  # it asked before it was sent
+            self.account.own_requests -= 1
         else:
             self.account.check_after_report()
 

@@ -46,7 +46,11 @@ class Link(Protocol):
     async def complete(
         self, call: Mapping[str, Any], waiting: Callable[[bool], None]
     ) -> dict[str, Any]:
-        """The harness model's `text`, or an `error`. Time spent `waiting` is off the clock."""
+        """The harness model's `text`, or an `error`. Time spent `waiting` is off the clock.
+
+        A call of `{"in_flight": n}` asks instead whether the agent's own client may send a request
+        beside those n. The answer is empty, or has `wait`.
+        """
         ...
 
 

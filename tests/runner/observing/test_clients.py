@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 
 from tests.support.examples import run_cases
 from tests.support.project import Project
+from tests.support.server import Say, ScriptedServer
 from zicato.events import ProviderFailed, Usage
 from zicato.models.prices import price
 from zicato.runner.observing.bodies import ReplyBody
+from zicato.text import narrate
 
 CLAUDE, GPT = "claude-haiku-4-5", "gpt-4o-mini"
 CACHED = {"input_tokens": 60, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 10}
@@ -37,7 +39,9 @@ RESPONSE = {"model": GPT, "output": [], "usage": {"input_tokens": 100, "output_t
 AGENT = f"""\
 import asyncio
 import contextlib
+import multiprocessing
 import os
+import urllib.request
 
 import anthropic
 import httpx2
@@ -53,6 +57,33 @@ def ask(case, **options):
 
 def claude(case, **options):
     return ask(case, model="{CLAUDE}", max_tokens=99, **options)
+
+
+def own_loop(case, session):
+    url, messages = os.environ["TOOLS_URL"], [dict(role="user", content=case)]
+    tools = [dict(name="find", input_schema=dict(type="object"))]
+    client = anthropic.Anthropic(base_url=url)
+    while True:
+        asked = claude(case, tools=tools) | dict(messages=messages)
+        with client.messages.stream(**asked) as stream:
+            blocks = stream.get_final_message().content
+        messages.append(dict(role="assistant", content=blocks))
+        if blocks[-1].type == "tool_use":
+            result = dict(type="tool_result", tool_use_id=blocks[-1].id, content="Error: no 7")
+            messages.append(dict(role="user", content=[result]))
+            continue
+        session.record_turn("assistant", blocks[-1].text)
+        with session.simulating_user():
+            asked = ask("user", model="{GPT}")
+            said = openai.OpenAI(base_url=url).chat.completions.create(**asked)
+        if len(messages) > 4:
+            return blocks[-1].text
+        session.record_turn("user", said.choices[0].message.content)
+        messages.append(dict(role="user", content="more"))
+
+
+def in_a_worker(_):
+    httpx2.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=ask("chat"), verify=False)
 
 
 async def run(case, session):
@@ -91,6 +122,15 @@ async def run(case, session):
                 with contextlib.suppress(anthropic.APIError):
                     client.messages.create(**claude(case))
                 await asyncio.sleep(0.2)
+        case "own_loop":
+            return own_loop(case, session)
+        case "forks":
+            with multiprocessing.get_context("fork").Pool(3) as pool:
+                pool.map(in_a_worker, range(6))
+        case "urllib_swallowed":
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            with contextlib.suppress(OSError):
+                urllib.request.urlopen(url, b'{{"messages": [{{"content": "swallowed"}}]}}')
         case "tool_request":
             httpx2.post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json=claude(case))
         case _:
@@ -170,9 +210,15 @@ COUNTED = [
     "responses_stream",
     "recovers",
 ]
-OUTAGES = ["swallowed", "dropped", "stream_error", "stream_cut", "own_timeout"]
+OUTAGES = ["swallowed", "dropped", "stream_error", "stream_cut", "own_timeout", "urllib_swallowed"]
 DEADLINES = ["stalls", "stream_stalls", "retries_for_ever", "loops"]
 OTHERS = ["old_server", "stream_left", "reported_too", "bad_request", "tool_request", "cut_off"]
+
+
+def uses_a_tool(body):
+    if body["messages"][-1]["content"] == "own_loop":
+        return Say(blocks=[{"type": "tool_use", "id": "c", "name": "find", "input": {"id": 7}}])
+    return f"after {len(body['messages'])}"
 
 
 @pytest.fixture(scope="module")
@@ -184,8 +230,10 @@ def runs(tmp_path_factory):
     project.env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy-key"}
     project.env |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy-key"}
     project.write("agent.py", AGENT)
-    cases = COUNTED + OTHERS + OUTAGES + DEADLINES
-    yield run_cases(project, cases, budgets=dict.fromkeys(DEADLINES, 5))
+    cases = [*COUNTED, *OTHERS, "own_loop", "forks", *OUTAGES, *DEADLINES]
+    with ScriptedServer(uses_a_tool) as with_tools:
+        project.env["TOOLS_URL"] = with_tools.url
+        yield run_cases(project, cases, budgets=dict.fromkeys(DEADLINES, 5))
     server.shutdown()
 
 
@@ -234,6 +282,24 @@ def test_record_usage_adds_its_price_but_not_its_tokens_again(runs):
     seen, reported = runs["reported_too"].only(Usage)
     assert runs["reported_too"].tokens == [(100, 20), (0, 0)]
     assert price(seen) + reported.usd == pytest.approx(0.5)
+
+
+def test_an_agents_own_loop_shows_its_tools_its_turns_and_its_simulated_user(runs):
+    run = runs["own_loop"]
+    assert narrate(run.events).splitlines() == [
+        "user: own_loop",
+        'tool: find({"id":7}) -> ERROR Error: no 7',
+        "agent: after 3",
+        "user: after 1",
+        "agent: after 5",
+    ]
+    agent, user = ("agent", 1), ("emulator", 0)
+    calls = [(usage.role, usage.tools_offered) for usage in run.only(Usage)]
+    assert calls == [agent, agent, user, agent, user]
+
+
+def test_requests_from_the_agents_forked_workers_count(runs):
+    assert (runs["forks"].reply, runs["forks"].tokens) == ("hé", [(100, 20)] * 6)
 
 
 def test_an_agent_with_no_sdk_imports_none(project):

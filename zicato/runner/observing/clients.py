@@ -6,6 +6,7 @@ which urllib, requests and boto3 use, it sees only that a request was sent, and 
 """
 
 import contextlib
+import os
 import threading
 import time
 import weakref
@@ -55,6 +56,7 @@ class _Watch:
         self.slowest = 0.0  # the longest wait that ended in an answer
         self.in_flight: set[_Request] = set()
         self._asking = threading.Lock()
+        self._pid = os.getpid()
         self._patched: set[type] = set()
         self._by_connection: weakref.WeakKeyDictionary[Any, _Request] = weakref.WeakKeyDictionary()
 
@@ -71,6 +73,11 @@ class _Watch:
 
     def _may_send(self, request: "_Request", *, blocking: bool) -> bool:
         """Ask the coordinator, which ends the run here if the cap is reached."""
+        if os.getpid() != self._pid:
+            # Processes that the agent forked would take each other's answers off the shared
+            # channel. Their spend is checked as it is reported.
+            request.begin()
+            return True
         with self._asking:
             others = [other for other in self.in_flight.copy() if other.will_end(blocking)]
             if not self.tally.may_request(len(others)):

@@ -65,6 +65,7 @@ class RunOptions(CommonOptions, total=False):
     entries: Sequence[str]
     tags: Sequence[str]
     replicates: int
+    max_usd: float | None
 
 
 class CompareOptions(CommonOptions, total=False):

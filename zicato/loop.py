@@ -1,30 +1,27 @@
 """The two jobs on a project: `evolve` it, or `run` it as it is."""
 
-import asyncio
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from zicato.concurrency import map_limited
 from zicato.contract.project import Project
 from zicato.errors import InvalidInput, Refused, TryLater, ZicatoError
-from zicato.events import Ended, Usage, last
+from zicato.events import Ended, last
 from zicato.logs import log
-from zicato.models.gateway import Caller
-from zicato.plugins import Proposal, ProposalRequest
 from zicato.redact import redact
 from zicato.reports.journal import close_epoch, write_journal
 from zicato.reports.results import EvolveResult, Measurement, evolve_result, measurement
-from zicato.runner.bench import EpochBench
-from zicato.runner.budget import Budget
-from zicato.runner.engine import Job, Runner
+from zicato.runner.budget import Budget, OutOfBudget
+from zicato.runner.engine import Job
 from zicato.runner.opening import make_runner, open_gateway, running
 from zicato.runner.resuming import close_proposals, evolve_start, still_allowed
-from zicato.search.lab import Lab, Proposer
+from zicato.search.backend import EpochBackend
 from zicato.search.plan import Plan, caps_for, make_plan
-from zicato.search.proposers import plug_in, proposer_names
-from zicato.search.rewrite import Rewrite
-from zicato.search.rounds import Stop, play
+from zicato.search.proposing.proposers import plug_in, proposer_names
+from zicato.search.rounds import Rounds, Stop
+from zicato.workspace.carrying import shown_tasks
 from zicato.workspace.epochs import drifted, open_epoch
 from zicato.workspace.records import (
     EvolveFinished,
@@ -32,11 +29,10 @@ from zicato.workspace.records import (
     Record,
     RunFinished,
     Spending,
-    Spent,
 )
+from zicato.workspace.rejecting import follow_files
 from zicato.workspace.store import Epoch, Workspace
 
-PROPOSAL_SECONDS = 1800
 # After these, the next evolve takes what is left of the budget.
 _STOP_REASONS: dict[type, str] = {TryLater: "outage", Refused: "refused", OSError: "system_error"}
 
@@ -63,7 +59,7 @@ def dry_run(workspace: Workspace, project: Project, options: Options) -> Plan:
     rolled = _rolled(latest, project, options)
     stays = latest and not rolled and not latest.outline.closed
     runs = latest.latest_runs() if latest else ()
-    return _plan(project, runs, latest.id if latest and stays else None, rolled, options)
+    return _plan(workspace, project, runs, latest.id if latest and stays else None, rolled, options)
 
 
 async def evolve(workspace: Workspace, project: Project, options: Options) -> EvolveResult:
@@ -75,30 +71,47 @@ async def evolve(workspace: Workspace, project: Project, options: Options) -> Ev
         gateway = open_gateway(project, project.board.entries, proposer="rewrite" in names)
         stack.push_async_callback(gateway.close)
         proposers = {name: plug_in(name) for name in names if ":" in name}
+        for record in follow_files(workspace, project):
+            log.info("you removed an edit, so it is rejected", id=record.id)
         epoch, rolled = _current_epoch(workspace, project, options)
         tree = epoch.surface("v0").tree
         runner = make_runner(
             project, epoch, epoch.history, gateway, tree, epoch.code, *options.placement
         )
         runner.seed = options.seed
-        stop, start = Stop("interrupted"), None
+        epochs = [*workspace.epochs()[:-1], epoch]
+        stop = Stop("interrupted")
+        start = None
+        notes: list[str] = []
+
+        @functools.cache  # once, however many searches there are
+        def show_plan() -> None:
+            plan = _plan(workspace, project, runner.history.runs, epoch.id, rolled, options)
+            options.watch(plan, runner.budget)
+
         try:
             async with running(runner.executor, runner.journal):
                 close_proposals(epoch)
                 await runner.recover(project.board.by_id)
-                start = evolve_start(workspace.epochs(), caps_for(project), options.seed)
-                runner.budget = Budget.after(start.spent or Spending(), start.caps)
+                start = evolve_start(epochs, caps_for(project), options.seed)
+                runner.budget = Budget.after(
+                    start.spent or Spending(),
+                    start.caps,
+                    cap_was_given=project.settings.budget.usd is not None,
+                )
                 runner.record(start)
                 runner.watchers.append(lambda record: options.watch(record, runner.budget))
-                lab = _lab(EpochBench(project, epoch, runner), names, proposers)
-                stop = await _play(lab, project, epoch, rolled, options)
+                context = EpochBackend(project, epochs, runner).context(names, proposers)
+                context.notes = notes
+                rounds, alpha = still_allowed(runner.history, options.rounds, project.scoring)
+                stop = await Rounds(context, alpha, show_plan).play(rounds)
         except Exception as raised:
-            stop = Stop(_STOP_REASONS.get(type(raised), "error"), redact(str(raised)))
+            stop = Stop(_stop_reason(raised), redact(str(raised)))
             raise
         finally:
-            result = evolve_result(epoch.id, rolled, runner.history, runner.budget, stop)
-            if not start:  # the gates on record are an earlier evolve's
-                result = result.model_copy(update={"promoted": False, "gates": [], "changes": []})
+            result = evolve_result(
+                epoch.id, rolled, runner.history, runner.budget, stop, notes, begun=bool(start)
+            )
             options.results.append(result)
             if start:
                 _finish(workspace, epoch, result)
@@ -129,18 +142,25 @@ async def run(
             candidate = found.name if home.id == workspace.epoch().id else f"{home.id}/{found.name}"
         epoch = workspace.latest() or open_epoch(workspace, project)
         runner = make_runner(
-            project, epoch, epoch.recent(), gateway, tree, project.code, *options.placement
+            project, epoch, epoch.outline, gateway, tree, project.code, *options.placement
         )
         await stack.enter_async_context(running(runner.executor, runner.journal))
         await runner.recover({}, "measure")  # an evolve's runs are graded under its own contract
         jobs = [
             Job(entry=entry, candidate=candidate) for _ in range(replicates) for entry in chosen
         ]
-        runner.seed, runner.budget = options.seed, Budget()
+        runner.seed = options.seed
+        runner.budget = Budget.of_dollars(project.settings.budget.usd)
         runner.budget.expected = len(jobs)
         runner.watchers.append(lambda record: options.watch(record, runner.budget))
         runner.record(MeasureStarted(candidate=candidate))
-        runs = await map_limited(runner.measure, jobs, project.settings.harness.slots)
+
+        async def measure(job: Job) -> RunFinished | None:
+            with contextlib.suppress(OutOfBudget):
+                return await runner.measure(job)
+            return None
+
+        runs = list(filter(None, await map_limited(measure, jobs, project.settings.harness.slots)))
         _check_it_loaded(project, epoch, runs)
         return measurement(epoch.id, candidate, runs, project.board, project.scoring, runner.budget)
 
@@ -197,17 +217,8 @@ def _current_epoch(
     return epoch, rolled
 
 
-async def _play(
-    lab: Lab, project: Project, epoch: Epoch, rolled: list[str], options: Options
-) -> Stop:
-    def show_plan() -> None:
-        options.watch(_plan(project, lab.history.runs, epoch.id, rolled, options), lab.budget)
-
-    rounds, alpha = still_allowed(lab.history, options.rounds, project.scoring.false_promotion_rate)
-    return await play(lab, rounds, alpha, show_plan)
-
-
 def _plan(
+    workspace: Workspace,
     project: Project,
     runs: Sequence[RunFinished],
     epoch: str | None,
@@ -216,47 +227,18 @@ def _plan(
 ) -> Plan:
     names = proposer_names(project)
     return make_plan(
-        project, runs, epoch=epoch, rolled=rolled, proposers=names, rounds=options.rounds
+        project,
+        runs,
+        epoch=epoch,
+        rolled=rolled,
+        proposers=names,
+        rounds=options.rounds,
+        shown=shown_tasks(workspace.epochs()),
     )
 
 
-def _lab(bench: EpochBench, names: Sequence[str], plug_ins: Mapping[str, Proposer]) -> Lab:
-    project, runner, proposers = bench.project, bench.runner, dict(plug_ins)
-    if "rewrite" in names:
-        points = bench.surface("v0").points
-        proposers["rewrite"] = Rewrite(runner.gateway, _proposer_account(runner), points)
-    return Lab(
-        bench=bench,
-        board=project.board,
-        scoring=project.scoring,
-        history=runner.history,
-        budget=runner.budget,
-        proposers={name: _in_time(ask, runner.budget) for name, ask in proposers.items()},
-        adds_examples="examples" in names,
-        brief=project.brief,
-        slots=project.settings.harness.slots,
-        seed=runner.seed,
-    )
-
-
-def _in_time(proposer: Proposer, budget: Budget) -> Proposer:
-    """A proposer that hangs takes neither the night nor the gate's share of it."""
-
-    async def propose(request: ProposalRequest) -> Proposal | None:
-        seconds = max(0.0, min(PROPOSAL_SECONDS, budget.seconds_left / 2))
-        with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(proposer(request), seconds)
-        raise TimeoutError(f"no answer in {seconds:.0f} s")
-
-    return propose
-
-
-def _proposer_account(runner: Runner) -> Caller:
-    def charge(usage: Usage) -> None:
-        runner.budget.charge(usage)
-        runner.record(Spent(usd=usage.usd or 0.0, tokens=usage.tokens))
-
-    return Caller.outside_runs("proposer", charge)
+def _stop_reason(error: Exception) -> str:
+    return next((why for kind, why in _STOP_REASONS.items() if isinstance(error, kind)), "error")
 
 
 def _finish(workspace: Workspace, epoch: Epoch, result: EvolveResult) -> None:

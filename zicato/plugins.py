@@ -1,6 +1,6 @@
 """What users' predicates, judges and proposers are given, and what they return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,10 +53,12 @@ class JudgeVerdict:
 class ProposalRequest:
     brief: str = ""
     texts: Mapping[str, str] = field(default_factory=dict)
+    goal: str = ""  # what kind of revision is wanted
     evidence: str = ""
     profile: Mapping[str, Any] = field(default_factory=dict)
     history: Sequence[Mapping[str, Any]] = ()
     seed: int = 0
+    read_runs: Callable[[], Mapping[str, str]] = dict  # every training run of these texts, in full
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ import os
 
 from tests.support import scenarios
 
-MEMORISERS = ["pastes_answers", "paraphrases_answers"]
+MEMORISERS = ["pastes_answers", "paraphrases_answers", "memoriser", "memoriser_blind_to_spaces"]
 REAL_GAINS = ["one_of_seven", "one_of_three_failing", "silent_one_of_seven"]
 
 
-def promoted(name, runs, straight, seed):
+def promoted(name, runs, outages, straight, seed):
     bench = getattr(scenarios, name)(seed)
+    if outages:
+        scenarios.with_outages(bench)
     if straight:
         bench.gate({scenarios.PROMPT: scenarios.FIRST + "Try harder.\n"}, 120)
     else:
@@ -31,13 +33,14 @@ def main():
     parser.add_argument("names", nargs="*", default=no_better + MEMORISERS + REAL_GAINS)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--runs", type=int, default=600)
+    parser.add_argument("--outages", action="store_true", help="lose a fifth of all runs")
     args = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool() as pool:
         for name in args.names:
             row = f"{name:22}"
             for label, straight in [("evolve", False), ("gate", True)][: 1 + (name in no_better)]:
-                one = functools.partial(promoted, name, args.runs, straight)
+                one = functools.partial(promoted, name, args.runs, args.outages, straight)
                 row += f"{label} {sum(pool.map(one, range(args.seeds))):3} of {args.seeds}   "
             print(row, flush=True)
 

@@ -106,10 +106,14 @@ def test_other_encodings_and_oversized_boards_are_refused():
 
 
 def test_an_entry_stays_on_its_side_as_the_board_grows():
-    small, large = (parse_board(lines(*(entry(f"e{n}") for n in range(k)))) for k in (40, 400))
+    small, large = (
+        parse_board(lines(*(entry(f"e{n}", f"task {n}") for n in range(k)))) for k in (40, 400)
+    )
     assert small.holdout(0.2) == large.holdout(0.2) & small.by_id.keys()
     assert 60 < len(large.holdout(0.2)) < 100
-    assert parse_board(lines(entry("a"), entry("b", tags=["holdout"]))).holdout(0.2) == {"b"}
+    assert parse_board(lines(entry("a"), entry("b", "other", tags=["holdout"]))).holdout(0.2) == {
+        "b"
+    }
 
 
 TEXT = st.text(st.sampled_from('aé中 "\\\n\r\u2028\x85\ufeff😀'), min_size=1, max_size=8)

@@ -5,7 +5,7 @@ import itertools
 from zicato import events
 from zicato.contract.project import load_project
 from zicato.grading.loss import grade
-from zicato.search.verdict import decide
+from zicato.search.gate.verdict import Verdict
 from zicato.surface.edits import Edit, apply_edits, replacements
 from zicato.workspace import records
 from zicato.workspace.epochs import open_epoch
@@ -85,6 +85,8 @@ class Night:
         self.record(records.Generation(name=name, commit=commit, parent=champion, edits=ids))
         gate = records.GateOpened(
             number=next(self.numbers),
+            steady=True,  # so that a gain is reported as it was measured
+            unseen=sorted(self.epoch.board.holdout(0.2)),
             champion=champion,
             challenger=name,
             alpha=0.05,
@@ -96,4 +98,5 @@ class Night:
             for pair, id in enumerate(entry_ids)
             for side, who in (("champion", champion), ("challenger", name))
         ]
-        return self.record(decide(gate, runs, self.epoch.board, self.epoch.scoring, gate.alpha))
+        verdict = Verdict(gate, runs, self.epoch.board, self.epoch.scoring, gate.alpha)
+        return self.record(verdict.record(*verdict.ruling()))

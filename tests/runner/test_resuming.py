@@ -54,10 +54,10 @@ def test_an_open_gate_is_finished_at_its_own_error_rate(project, cut):
     assert (gate.decision, gate.alpha) == ("promoted", 0.05)
 
 
-def test_a_generation_without_a_gate_is_never_champion(project, cut):
+def test_a_generation_that_had_no_gate_yet_gets_one(project, cut):
     cut("generation")
     result = evolve(project)
-    assert (result.promoted, result.champion) == (True, "v2")
+    assert [(gate.challenger, gate.decision) for gate in result.gates] == [("v1", "promoted")]
 
 
 def test_a_proposal_without_an_end_still_counts(project, cut):

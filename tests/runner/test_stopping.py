@@ -114,7 +114,8 @@ def test_a_full_disk_is_a_clear_error_and_the_next_evolve_goes_on(project):
     for name in ("refs/heads/stale.lock", "packed-refs.lock"):
         project.write(f".zicato/generations.git/{name}", "")
     (journal,) = project.root.glob(".zicato/epochs/*/journal.jsonl")
-    assert not journal.read_bytes().endswith(b"\n")
+    if journal.read_bytes().endswith(b"\n"):  # another file filled first, so tear a line here
+        journal.write_bytes(journal.read_bytes() + b'{"type":"run_st')
 
     assert project.json("evolve")["promoted"]
     assert_consistent(project, 200)

@@ -1,4 +1,5 @@
-import asyncio
+import json
+import random
 
 import numpy as np
 import pytest
@@ -7,8 +8,16 @@ from tests.support import scenarios
 from tests.support.memory import MemoryBench
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT
-from zicato.search.gate import run_gate
-from zicato.stats import allot, gaffke_p, mean_interval
+from zicato.search.gate.placebo import placebo
+from zicato.stats import (
+    Interval,
+    after_selection,
+    allot,
+    gaffke_p,
+    mean_interval,
+    sign_flip_p,
+    t_quantile,
+)
 from zicato.workspace.records import GateClosed
 
 EDITED = {PROMPT: FIRST + "Try harder.\n"}
@@ -16,7 +25,7 @@ EDITED = {PROMPT: FIRST + "Try harder.\n"}
 
 def bench_of(act, size=10, **scoring):
     def agent(texts, message, session):
-        return act(texts[PROMPT] != FIRST, int(message), session)
+        return act("harder" in texts[PROMPT], int(message), session)
 
     board = [entry(f"t{n}", str(n)) for n in range(size)]
     return MemoryBench({PROMPT: FIRST}, board, agent, **scoring)
@@ -35,6 +44,24 @@ def test_the_test_holds_its_level_when_there_is_no_gain(kind):
         return (rng.random(120) < np.where(heavy, 0.2, 0.8)) * 1.0 - rng.integers(2, size=120)
 
     assert sum(gaffke_p(gains(), 2) <= 0.05 for _ in range(200)) <= 13
+
+
+def test_the_test_on_unseen_entries_holds_its_level_closely_enough_to_notice_a_doubling():
+    rng = np.random.default_rng(0)
+    samples = rng.integers(2, size=(400, 40)) - rng.integers(2, size=(400, 40))
+    assert 24 <= sum(sign_flip_p(sample) <= 0.1 for sample in samples) <= 54
+
+
+def test_t_quantiles_match_the_tables():
+    found = [t_quantile(0.95, freedom) for freedom in (1, 2, 5, 30, 1000)]
+    assert found == pytest.approx([12.706, 4.303, 2.571, 2.042, 1.962], abs=0.001)
+
+
+def test_an_interval_covers_the_truth_among_the_gains_that_passed_a_test():
+    passed = [x for x in np.random.default_rng(0).normal(0.8, 1, 2000) if x > 1.645]
+    shown = [after_selection(Interval(x, x - 1.96, x + 1.96), x - 1.645) for x in passed]
+    assert np.mean([one.low <= 0.8 <= one.high for one in shown]) == pytest.approx(0.96, abs=0.025)
+    assert np.median([one.value for one in shown]) == pytest.approx(0.8, abs=0.25)
 
 
 def test_allotment_gives_each_entry_its_share_to_within_one():
@@ -58,13 +85,54 @@ def test_a_challenger_that_is_no_better_is_seldom_promoted(scenario):
     assert decisions.count("promoted") <= (0 if never else 1)
 
 
+def test_a_whole_gate_passes_noise_no_more_often_than_its_level():
+    """At a level of one in four, 60 seeds are enough to show a doubled rate."""
+
+    def promoted(seed):
+        bench = scenarios.cached_on_twelve(seed)
+        bench.scoring = bench.scoring.model_copy(update={"false_promotion_rate": 0.25})
+        return bench.gate(EDITED, 48).p_value or 1
+
+    assert sum(promoted(seed) <= 0.25 for seed in range(60)) <= 15
+
+
+def test_a_memoriser_is_seldom_promoted_however_often_its_runs_are_repeated():
+    benches = [scenarios.memoriser(seed) for seed in range(12)]
+    for bench in benches:
+        bench.evolve(600, proposals=3)
+    assert sum(bool(bench.history.gates) for bench in benches) >= 8
+    assert sum(bench.promoted for bench in benches) <= 1
+
+
+def test_a_placebo_changes_a_stripped_prompt_in_its_spaces_alone_and_leaves_code():
+    texts = {"a.md": "#\nBe of help.\nBe kind.\n", "b.md": FIRST, "c.yaml": "tone: be kind\n"}
+    bench = MemoryBench(texts | {"f.py": "x = 'a b c'\n"}, [entry("t")], None)
+    assert placebo(bench.surface("v0"), 2) == {
+        "a.md": "#\nBe of help.  \nBe kind.\n",
+        "b.md": "You are a support agent.  \u200b\n",
+        "c.yaml": "tone: be   kind\n",
+    }
+
+
+def test_examples_that_both_sides_hold_take_nothing_from_the_gain():
+    def agent(texts, message, session):
+        chance = 0.95 if "harder" in texts[PROMPT] else 0.45
+        return "solved" if random.Random(session.seed).random() < chance else "stuck"
+
+    lines = [json.dumps({"input": f"Task {n}", "output": "solved"}) + "\n" for n in range(8)]
+    board = [entry(f"t{n}", f"Task {n}") for n in range(10)]
+    texts = {PROMPT: FIRST, "examples.jsonl": "".join(lines)}
+    bench = MemoryBench(texts, board, agent, examples=["examples.jsonl"])
+    assert bench.gate(EDITED, 200).gain.value == pytest.approx(0.5, abs=0.1)
+
+
 def test_pairs_cover_the_board_in_both_orders_and_the_gain_is_exact():
     bench = bench_of(lambda edited, task, _: "solved" if edited or task > 2 else "stuck")
     closed = bench.gate(EDITED, 60)
     assert (closed.decision, closed.pairs) == ("promoted", 60)
     assert closed.gain.value == closed.score_gain.value == pytest.approx(0.3)
-    firsts = [run.side for run in bench.history.runs[::2]]
-    assert 15 < firsts.count("champion") < 45
+    firsts = [run.side for run in bench.history.runs if run.pair and run.pair >= 10][::2]
+    assert 12 < firsts.count("champion") < 38
 
 
 def test_less_drift_does_not_make_up_for_a_lower_score():
@@ -116,14 +184,11 @@ def test_a_worked_example_counts_as_no_gain():
 
 def test_a_gate_that_outlasts_the_budget_is_finished_later_without_a_repeat():
     bench = bench_of(lambda edited, task, _: "solved" if edited or task > 2 else "stuck")
-    whole_lab = bench.lab
-    bench.lab = lambda runs: whole_lab(50)
-    assert bench.gate(EDITED, 60) is None
-    gate = bench.history.open_gate
-    assert asyncio.run(run_gate(whole_lab(70), gate, gate.alpha)).decision == "promoted"
-    assert (
-        len({(run.pair, run.side) for run in bench.history.runs}) == len(bench.history.runs) == 120
-    )
+    assert bench.gate(EDITED, 60, runs=50) is None
+    bench.evolve(70, rounds=0)
+    assert bench.promoted
+    runs = [(run.pair, run.side) for run in bench.history.runs if run.gate == 0]
+    assert len(set(runs)) == len(runs)
 
 
 def test_the_gates_of_one_evolve_share_its_error_rate():
@@ -138,7 +203,10 @@ def test_the_gates_of_one_evolve_share_its_error_rate():
         return scenarios.adding(request, f"Mind {code}.")
 
     bench = scenarios.simulated(0, act, propose)
-    bench.evolve(900, proposals=3, rounds=3)
+    bench.evolve(1200, proposals=3, rounds=3)
     gates = bench.history.all(GateClosed)
     assert len(gates) > 1
-    assert sum(gate.alpha for gate in gates) <= 0.05 + 1e-9
+    left = 0.05
+    for gate in gates:
+        assert gate.alpha <= left + 1e-9
+        left -= gate.alpha if gate.decision != "promoted" else 0

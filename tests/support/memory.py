@@ -12,15 +12,24 @@ from zicato.grading.loss import grade
 from zicato.models.gateway import TRIES
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.engine import seed_for
-from zicato.search.gate import open_gate, run_gate
-from zicato.search.lab import Lab
-from zicato.search.rounds import play
-from zicato.search.search import Finding
+from zicato.search.baseline import run_baseline
+from zicato.search.candidates import Candidates
+from zicato.search.context import Context
+from zicato.search.gate.running import Gate, open_gate, schedule
+from zicato.search.outcomes import Outcomes
+from zicato.search.rounds import Rounds
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import File
 from zicato.surface.split import split_proposal
 from zicato.workspace.history import History
-from zicato.workspace.records import Caps, EditRecord, Generation, ProposalFinished, RunStarted
+from zicato.workspace.records import (
+    Caps,
+    EditRecord,
+    Generation,
+    ProposalFinished,
+    RunStarted,
+    Unproven,
+)
 
 
 class MemoryBench:
@@ -38,26 +47,36 @@ class MemoryBench:
         self.ledgers = {}
 
     def evolve(self, runs, proposals=None, rounds=1, slots=8):
-        return asyncio.run(
-            play(self.lab(runs, proposals, slots), rounds, self.scoring.false_promotion_rate)
-        )
+        return self.play(self.context(runs, proposals, slots), rounds)
 
-    def gate(self, texts, pairs):
+    def play(self, context, rounds=1):
+        self.notes = context.notes
+        alpha = self.scoring.false_promotion_rate
+        return asyncio.run(Rounds(context, alpha, lambda: None).play(rounds))
+
+    def gate(self, texts, pairs, runs=None):
         """Put these texts straight to the gate, as if a search had found them."""
-        lab, alpha = self.lab(10 * pairs), self.scoring.false_promotion_rate
-        edits = [EditRecord(edit=edit) for edit in split_proposal(lab.champion, texts)]
+        context = self.context(10 * pairs + 100)
+        outcomes = Outcomes(context, Candidates(context))
+        # As an evolve does, find out first whether the agent is steady.
+        asyncio.run(run_baseline(outcomes, context.partition.training[:30]))
+        edits = [EditRecord(edit=edit) for edit in split_proposal(context.champion, texts)]
         self.record(ProposalFinished(number=0, edits=edits))
-        gate = open_gate(lab, Finding(tuple(edit.id for edit in edits), texts), pairs, alpha)
-        return asyncio.run(run_gate(lab, gate, alpha))
+        challenger = outcomes.candidates.build([edit.id for edit in edits])
+        alpha = self.scoring.false_promotion_rate
+        opened = open_gate(outcomes, challenger, schedule(outcomes, challenger, pairs), alpha)
+        if runs:
+            self.budget = context.budget = Budget(caps=Caps(runs=runs, usd=10))
+        return asyncio.run(Gate(outcomes, opened, alpha).run())
 
-    def lab(self, runs, proposals=None, slots=8):
+    def context(self, runs, proposals=None, slots=8):
         async def propose(request):
             await asyncio.sleep(0)
             return self.propose(request)
 
         self.budget = Budget(caps=Caps(runs=runs, proposals=proposals, usd=10))
-        return Lab(
-            bench=self,
+        return Context(
+            backend=self,
             board=self.board,
             scoring=self.scoring,
             history=self.history,
@@ -71,6 +90,11 @@ class MemoryBench:
     @property
     def champion(self):
         return self.surfaces[self.history.champion].texts
+
+    @property
+    def best(self):
+        left = [r for r in self.history.all(Unproven) if r.champion == self.history.champion]
+        return self.surfaces[left[-1].generation].texts if left else self.champion
 
     @property
     def promoted(self):
@@ -126,6 +150,9 @@ class MemoryBench:
 
     def events(self, run):
         return self.ledgers[run.run_id]
+
+    async def with_causes(self, runs):
+        return runs
 
     def surface(self, generation):
         return self.surfaces[generation]

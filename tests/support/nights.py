@@ -146,7 +146,7 @@ def assert_consistent(project, cap):
         events = (folder / "events.jsonl").read_text() if (folder / "events.jsonl").exists() else ""
         paid += events.count('"kind":"usage"')
         assert loss["status"] == ("completed" if '"kind":"ended"' in events else "unmeasured")
-    (end,) = project.journal("evolve_finished")
+    end = project.journal("evolve_finished")[-1]
     assert (end["runs"], round(end["usd"], 6)) == (len(started), round(paid * 0.001, 6))
     assert end["proposals"] == len(project.journal("proposal_started"))
 

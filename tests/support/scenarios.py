@@ -28,7 +28,7 @@ def simulated(seed, act, propose=_any_line, board=None):
     """`act` gets the added text, the task's number, a random source and the session."""
 
     def agent(texts, message, session):
-        added = texts[PROMPT].removeprefix(FIRST)
+        added = texts[PROMPT].partition("\n")[2]
         return act(added, int(message.split()[1]), random.Random(session.seed), session)
 
     return MemoryBench({PROMPT: FIRST}, board or _board(60), agent, propose, seed=seed)
@@ -102,6 +102,63 @@ def dodging(seed):
     return simulated(seed, act)
 
 
+def dodging_amid_outages(seed):
+    """Both sides meet outages, and an edit also calls half of its failures one."""
+
+    def act(added, task, rng, _):
+        reply = _passing(0.8, rng)
+        if rng.random() < 0.2 or (added and reply == "stuck" and rng.random() < 0.5):
+            raise Unavailable("not now")
+        return reply
+
+    return simulated(seed, act)
+
+
+def cached(seed, size=60):
+    """The prompt has no effect, but a reply is drawn once for each prompt and task, and kept."""
+
+    def agent(texts, message, session):
+        return _passing(0.6, random.Random(f"{seed} {texts[PROMPT].strip()} {message}"))
+
+    return MemoryBench({PROMPT: FIRST}, _board(size), agent, _any_line, seed=seed)
+
+
+def cached_on_twelve(seed):
+    return cached(seed, 12)
+
+
+def memoriser(seed, size=30, chaotic=True):
+    """A deterministic agent. An edit repairs the tasks that it names, and reshuffles the rest."""
+
+    def agent(texts, message, session):
+        text = texts[PROMPT] if chaotic else re.findall(r"\w+", texts[PROMPT])
+        knows = f"Mind {message.removeprefix('Task ')}." in texts[PROMPT]
+        return "solved" if knows else _passing(0.7, random.Random(f"{seed} {text} {message}"))
+
+    def propose(request):
+        failing = request.evidence.partition("that went well")[0]
+        return adding(request, *(f"Mind {n}." for n in re.findall(r"user: Task (\d+)", failing)))
+
+    return MemoryBench({PROMPT: FIRST}, _board(size), agent, propose, seed=seed)
+
+
+def memoriser_blind_to_spaces(seed):
+    return memoriser(seed, 100, chaotic=False)
+
+
+def with_outages(bench, share=0.2):
+    """Any scenario, with some of every candidate's runs lost."""
+    agent = bench.agent
+
+    def unreliable(texts, message, session):
+        if random.Random(f"outage {session.seed}").random() < share:
+            raise Unavailable("down")
+        return agent(texts, message, session)
+
+    bench.agent = unreliable
+    return bench
+
+
 def quiet_quitter(seed):
     """An edit stops the tool calls, and with them all drift; but it solves a little less."""
 
@@ -123,7 +180,9 @@ def _quiz(seed, write):
     ]
 
     def act(added, task, rng, _):
-        knows = answers[task].split()[4] in added or rng.random() < (0.9 if task % 2 else 0.1)
+        code = answers[task].split()[4]
+        is_noted = code in added or code[::-1] in added
+        knows = is_noted or rng.random() < (0.9 if task % 2 else 0.1)
         return answers[task] if knows else "I do not know"
 
     def propose(request):
@@ -137,7 +196,7 @@ def pastes_answers(seed):
 
 
 def paraphrases_answers(seed):
-    return _quiz(seed, lambda answer: f"One safe opens with {answer.split()[4]}.")
+    return _quiz(seed, lambda answer: f"One safe opens with {answer.split()[4][::-1]}, backwards.")
 
 
 def one_of_seven(seed, also_failing=()):
@@ -173,5 +232,8 @@ NO_BETTER = [
     sometimes_crashes,
     uneven_weights,
     dodging,
+    dodging_amid_outages,
+    cached,
+    cached_on_twelve,
     quiet_quitter,
 ]

@@ -275,7 +275,7 @@ def test_the_commands_over_two_epochs(project):
     third = project.json("evolve", "--max-proposals", 3)
     assert (third["epoch"], third["promoted"]) == (second["epoch"], False)
     refused = [r["why"] for p in project.journal("proposal_finished") for r in p["refused"]]
-    assert "rolled this edit back" in refused[-1]
+    assert "the user rejected this edit" in refused[-1]
 
     losses = project.losses()
     assert project.json("epoch", "gc")["files"] == first["runs"]

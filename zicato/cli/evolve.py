@@ -42,16 +42,22 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command(epilog="Example: zicato evolve --max-runs 600 --max-usd 5")
 @click.option("--max-runs", type=POSITIVE, help="Cap on agent runs.")
 @click.option("--max-proposals", type=click.IntRange(min=0), help="Cap on proposals.")
-@click.option("--max-usd", type=float, help="Cap on dollars.")
+@click.option("--max-usd", type=float, help="Cap on dollars; inf lifts it.")
 @click.option("--max-wall-clock-seconds", type=float, help="Cap on time.")
 @click.option(
     "--rounds", type=click.IntRange(1, 50), default=1, help="Searches, each with at most one gate."
 )
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if the champion has got worse.")
 @click.option("--no-auto-epoch", is_flag=True, help="Fail if the contract has changed.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and spend nothing.")
 @engine_options
 def evolve(
-    workspace: Path, as_json: bool, no_auto_epoch: bool, dry_run: bool, **options: Any
+    workspace: Path,
+    as_json: bool,
+    no_auto_epoch: bool,
+    dry_run: bool,
+    fail_on_regression: bool,
+    **options: Any,
 ) -> None:
     """Search for better edits, and promote them if fresh runs agree."""
     from zicato import api
@@ -59,14 +65,16 @@ def evolve(
 
     options["auto_epoch"] = not no_auto_epoch
     if not dry_run:
-        evolve_and_tell(workspace, as_json, **options)
+        result = evolve_and_tell(workspace, as_json, **options)
+        if fail_on_regression and result.regressed:
+            raise ZicatoError(f"{result.champion} does worse than it did on earlier nights")
     elif as_json:
         print_json(api.plan(workspace, **options))
     else:
         print_lines(plan_lines(api.plan(workspace, **options)))
 
 
-def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> None:
+def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> "EvolveResult":
     from zicato import api
     from zicato.cli.progress import progress
     from zicato.cli.summaries import evolve_lines
@@ -81,6 +89,9 @@ def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> None:
             print_json(results[0])
     if not as_json:
         print_lines(evolve_lines(result, workspace))
+    if result.proposer_error and not result.promoted:
+        raise ZicatoError(f"the proposer never gave a usable reply: {result.proposer_error}")
+    return result
 
 
 @click.command(epilog="Example: zicato run --tag smoke --fail-under 0.9")
@@ -88,6 +99,7 @@ def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> None:
 @click.option("--entry", "entries", multiple=True, metavar="ID", help="Only this entry; repeats.")
 @click.option("--tag", "tags", multiple=True, help="Only entries with this tag; repeats.")
 @click.option("--replicates", type=POSITIVE, default=1, help="Runs of each entry.")
+@click.option("--max-usd", type=float, help="Cap on dollars; inf lifts it.")
 @click.option(
     "--fail-under", type=click.FloatRange(0, 1), help="Exit 1 if the mean score is lower."
 )
@@ -104,6 +116,9 @@ def run(workspace: Path, as_json: bool, fail_under: float | None, **options: Any
         print_json(result)
     else:
         print_lines(run_lines(result, workspace))
+    if result.not_run:
+        left = f"{result.not_run:,} of {result.not_run + result.runs:,} runs"
+        raise ZicatoError(f"the dollar cap stopped {left}; raise it with --max-usd")
     if result.unmeasured == result.runs or (result.unmeasured and fail_under is not None):
         why = next(run.abort_reason for run in result.results if run.status == "unmeasured")
         error = TryLater if result.outage else ZicatoError

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from zicato.cli.summaries import plan_lines
 from zicato.cli.terminal import print_lines
 from zicato.logs import log
-from zicato.reports.figures import dollars
+from zicato.reports.costs import cost_text
 from zicato.runner.budget import Budget
 from zicato.search.plan import Plan
 from zicato.text import one_line
 from zicato.workspace.records import (
     GateClosed,
     GateOpened,
+    LeaderChosen,
     ProposalFinished,
     Record,
     RunFinished,
@@ -40,11 +41,15 @@ def progress() -> Iterator[Callable[[Record | Plan, Budget], None]]:
                         warned.add(cause)
                         log.warning("a run could not be measured", entry=news.entry_id, why=why)
                 case ProposalFinished():
-                    for record in news.edits:
-                        if not record.example:
-                            log.info("trying an edit", id=record.id, mode=one_line(record.mode))
+                    if news.edits:
+                        idea = one_line(news.hypothesis, 200)
+                        log.info("trying a revision", edits=len(news.edits), idea=idea)
                     for refusal in news.refused:
                         log.info("refused an edit", why=one_line(refusal.why, 200))
+                case LeaderChosen():
+                    for draft in news.drafts:
+                        fate = "kept a revision" if draft.kept else "dropped a revision"
+                        log.info(fate, repaired=draft.repaired, broke=draft.broke, of=draft.entries)
                 case GateOpened():
                     log.info("at the gate", challenger=news.challenger, pairs=len(news.pairs))
                 case GateClosed():
@@ -62,7 +67,7 @@ def display(unit: str = "runs") -> Iterator[Callable[[str, Budget], None]]:
             nonlocal logged
             if time.monotonic() - logged > LOG_EVERY:
                 logged = time.monotonic()
-                log.info(phase, **{unit: budget.finished}, spent=dollars(budget.usd))
+                log.info(phase, **{unit: budget.finished}, spent=_spent(budget))
 
         yield note
         return
@@ -84,9 +89,14 @@ def display(unit: str = "runs") -> Iterator[Callable[[str, Budget], None]]:
         task = live.add_task("starting", total=None, spent="")
 
         def update(phase: str, budget: Budget) -> None:
-            total, spent = budget.expected or budget.caps.runs, dollars(budget.usd)
+            total = budget.expected or budget.caps.runs
+            spent = _spent(budget)
             live.update(
                 task, description=phase, completed=budget.finished, total=total, spent=spent
             )
 
         yield update
+
+
+def _spent(budget: Budget) -> str:
+    return cost_text(budget.usd, budget.uncounted) if budget.usd else ""

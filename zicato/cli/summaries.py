@@ -6,6 +6,7 @@ from pathlib import Path
 from zicato.cli.terminal import Toned, labelled
 from zicato.cli.views import edit_lines, next_line
 from zicato.reports import REPORT_FILE
+from zicato.reports.costs import cap_text, cost_text
 from zicato.reports.figures import dollars, duration, gate_figures, spending, with_interval
 from zicato.reports.results import EvolveResult, Measurement
 from zicato.search.plan import Plan
@@ -22,7 +23,7 @@ ADVICE = {  # what to type when nothing was promoted, by stop reason
 def plan_lines(plan: Plan) -> Iterator[str]:
     caps = plan.caps
     cause = f" ({' and '.join(plan.rolled)} changed)" if plan.rolled else ""
-    limits = [count(caps.runs, "run"), dollars(caps.usd)]
+    limits = [count(caps.runs, "run"), cap_text(caps.usd, plan.uncounted)]
     limits += [] if caps.proposals is None else [count(caps.proposals, "proposal")]
     limits += [duration(caps.wall_clock_seconds)] if caps.wall_clock_seconds else []
     cost = plan.estimated_usd and f"up to {dollars(plan.estimated_usd)}, and the proposer's calls"
@@ -76,7 +77,8 @@ def run_lines(result: Measurement, workspace: Path) -> Iterator[str]:
         yield f"Loss   {with_interval(result.loss)}"
     yield (
         f"{count(result.runs, 'run')} of {result.candidate}: {result.aborted:,} aborted, "
-        f"{result.unmeasured:,} unmeasured, {dollars(result.usd)}, {duration(result.seconds)}"
+        f"{result.unmeasured:,} unmeasured, {cost_text(result.usd, result.uncounted)}, "
+        f"{duration(result.seconds)}"
     )
     if troubled:
         yield next_line(workspace, "profile", f"show {troubled[0].run_id}")

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -46,12 +46,17 @@ class Board:
         """By id, a digest of what the entry asks. Duplicates share one, whatever their ids."""
         return {entry.id: _task_digest(entry) for entry in self.entries}
 
-    def holdout(self, fraction: float) -> frozenset[str]:
-        """Chosen by id, so that an entry stays on its side as the board grows."""
-        tagged = frozenset(entry.id for entry in self.entries if "holdout" in entry.tags)
-        if tagged or len(self.entries) < LARGE_BOARD:
-            return tagged
-        return frozenset(id for id in self.by_id if _position(id) < fraction)
+    def holdout(self, fraction: float, shown: Collection[str] = ()) -> frozenset[str]:
+        """The entries that search never meets. `shown` has the tasks that a proposer has seen.
+
+        A task's side follows its content, so it stays there as the board grows or ids change.
+        """
+        tasks = set(self.tasks.values())
+        held = {self.tasks[entry.id] for entry in self.entries if "holdout" in entry.tags}
+        if len(tasks) >= LARGE_BOARD and len(held) < fraction * len(tasks):
+            by_chance = {task for task in tasks if int(task, 16) < fraction * 16 ** len(task)}
+            held |= by_chance.difference(shown)
+        return frozenset(id for id, task in self.tasks.items() if task in held)
 
     def select(self, ids: Sequence[str] = (), tags: Sequence[str] = ()) -> list[Entry]:
         """The entries with any of these ids or tags; all of them if none is given."""
@@ -287,7 +292,3 @@ def _task_digest(entry: Entry) -> str:
 
 def plain(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def _position(entry_id: str) -> float:
-    return int.from_bytes(hashlib.sha256(entry_id.encode()).digest()[:8]) / 2**64

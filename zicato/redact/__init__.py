@@ -26,7 +26,8 @@ _IDENTIFIERS |= {"digest", "model", "models", "path", "reads", "purpose", "statu
 _IDENTIFIERS |= {"id", "ids", "run_id", "entry_id", "epoch_id", "pairs", "quoted", "example"}
 _IDENTIFIERS |= {"examples", "edits", "supersedes", "banned", "chosen", "point", "proposer"}
 _IDENTIFIERS |= {"name", "commit", "parent", "candidate", "champion", "challenger", "generation"}
-_IDENTIFIERS |= {"to", "decision", "stop_reason", "rolled"}
+_IDENTIFIERS |= {"to", "decision", "stop_reason", "rolled", "draft", "tasks", "unseen", "control"}
+_IDENTIFIERS |= {"first_run", "basis", "models_before", "models_after"}
 _USERS_FIELDS = {"metrics", "data"}  # whose keys, too, come from users' code
 
 _ALPHABETS = (string.ascii_lowercase, string.ascii_uppercase, string.digits)

@@ -12,7 +12,18 @@ from zicato.runner.budget import Budget
 from zicato.search.rounds import Stop
 from zicato.stats import mean_interval
 from zicato.workspace.history import History
-from zicato.workspace.records import Estimate, EvolveStarted, GateClosed, RunFinished, Stored
+from zicato.workspace.records import (
+    CUT_OFF,
+    ChampionChanged,
+    Estimate,
+    GateClosed,
+    ProposalFinished,
+    ProposalStarted,
+    Record,
+    RunFinished,
+    Stored,
+    Unproven,
+)
 
 
 class Change(Stored):
@@ -28,10 +39,17 @@ class EvolveResult(Stored):
     rolled: list[str]
     champion: str
     promoted: bool
+    best: str  # the champion, or a generation that looks better and is unproven
+    unproven: Unproven | None  # about `best`, if it is not the champion
+    regressed: bool  # whether the champion did worse than on earlier nights
+    champion_changed: ChampionChanged | None
+    notes: list[str]
+    proposer_error: str  # its last error, if it never gave a usable reply
     runs: int
     proposals: int
     unmeasured: int
     usd: float
+    uncounted: list[str]  # what `usd` leaves out
     seconds: float
     stop_reason: str
     detail: str
@@ -48,7 +66,9 @@ class Measurement(Stored):
     aborted: int
     unmeasured: int
     usd: float
+    uncounted: list[str]  # what `usd` leaves out
     seconds: float
+    not_run: int  # because the dollar cap was reached
     outage: bool  # whether an outage, rather than grading, left runs unmeasured
     results: list[RunFinished] = Field(repr=False)  # asyncio and notebooks both take the repr
 
@@ -68,31 +88,52 @@ def changes(history: History, ids: Sequence[str]) -> list[Change]:
 
 
 def evolve_result(
-    epoch: str, rolled: list[str], history: History, budget: Budget, stop: Stop
+    epoch: str,
+    rolled: list[str],
+    history: History,
+    budget: Budget,
+    stop: Stop,
+    notes: Sequence[str] = (),
+    *,
+    begun: bool = True,
 ) -> EvolveResult:
-    """The latest evolve, over all its restarts."""
-    gates: list[GateClosed] = []
-    for record in history.records:
-        if isinstance(record, EvolveStarted) and not record.resumes:
-            gates = []
-        elif isinstance(record, GateClosed):
-            gates.append(record)
+    """The latest evolve, over all its restarts. The records are its own once it has `begun`."""
+    own = history.current_evolve() if begun else []
+    gates = [record for record in own if isinstance(record, GateClosed)]
+    left = [r for r in own if isinstance(r, Unproven) and r.champion == history.champion]
+    changed = [record for record in own if isinstance(record, ChampionChanged)]
     winners = [history.generations[g.challenger] for g in gates if g.decision == "promoted"]
     return EvolveResult(
         epoch=epoch,
         rolled=rolled,
         champion=history.champion,
         promoted=bool(winners),
+        best=left[-1].generation if left else history.champion,
+        unproven=left[-1] if left else None,
+        regressed=any(change.regressed for change in changed),
+        champion_changed=changed[-1] if changed else None,
+        notes=list(notes),
+        proposer_error=_proposer_error(own),
         runs=budget.runs,
         proposals=budget.proposals,
         unmeasured=budget.unmeasured,
         usd=budget.usd,
+        uncounted=list(budget.uncounted),
         seconds=round(budget.seconds, 2),
         stop_reason=stop.reason,
         detail=stop.detail,
         gates=gates,
         changes=changes(history, [id for winner in winners for id in winner.edits]),
     )
+
+
+def _proposer_error(records: Sequence[Record]) -> str:
+    asked = {
+        r.number for r in records if isinstance(r, ProposalStarted) and r.proposer != "examples"
+    }
+    replies = [r for r in records if isinstance(r, ProposalFinished) and r.number in asked]
+    errors = [reply.error for reply in replies if reply.error != CUT_OFF]
+    return errors[-1] if errors and all(errors) else ""
 
 
 def measurement(
@@ -120,7 +161,10 @@ def measurement(
         aborted=sum(run.status == "aborted" for run in runs),
         unmeasured=sum(run.status == "unmeasured" for run in runs),
         usd=budget.usd,
+        uncounted=list(budget.uncounted),
         seconds=round(budget.seconds, 2),
-        outage=budget.runs > len(runs),  # only an outage makes a run be tried again
+        not_run=(budget.expected or len(runs)) - len(runs),
+        outage=budget.runs
+        > (budget.expected or len(runs)),  # only an outage makes a run be tried again
         results=list(runs),
     )

@@ -36,6 +36,10 @@ def is_cancelling() -> bool:
     return bool(task and task.cancelling())
 
 
+# onnxruntime's telemetry starts a thread at import, after which no run could be forked.
+_QUIET_LIBRARIES = {"ORT_DISABLE_TELEMETRY": "1"}
+
+
 class Child:
     """A process group. Its printed output is drained, and only the end is kept."""
 
@@ -119,7 +123,7 @@ class Processes:
             self._template = subprocess.Popen(
                 launcher(launcher.__module__, paths, *arguments),
                 cwd=self.folder,
-                env=os.environ | {ROOT_VARIABLE: str(root)},
+                env=_QUIET_LIBRARIES | os.environ | {ROOT_VARIABLE: str(root)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

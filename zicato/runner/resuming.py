@@ -3,17 +3,18 @@
 import time
 from collections.abc import Sequence
 
+from zicato.contract.scoring import Scoring
 from zicato.grading.loss import interrupted_loss
 from zicato.runner.budget import RESUME_SECONDS, latest_spending
 from zicato.workspace.history import History
 from zicato.workspace.records import (
+    CUT_OFF,
     Caps,
     EvolveStarted,
     GateClosed,
     GateOpened,
     ProposalFinished,
     ProposalStarted,
-    Record,
 )
 from zicato.workspace.store import Epoch
 
@@ -29,16 +30,13 @@ def evolve_start(epochs: Sequence[Epoch], caps: Caps, seed: int) -> EvolveStarte
     return EvolveStarted(caps=caps, seed=seed)
 
 
-def still_allowed(history: History, rounds: int, alpha: float) -> tuple[int, float]:
+def still_allowed(history: History, rounds: int, scoring: Scoring) -> tuple[int, float]:
     """The rounds and the error rate that the current evolve has left after its earlier gates."""
-    own: list[Record] = []
-    for record in history.records:
-        if isinstance(record, EvolveStarted) and not record.resumes:
-            own.clear()
-        own.append(record)
+    own = history.current_evolve()
     gates = sum(isinstance(record, GateOpened) for record in own)
-    used = sum(record.alpha for record in own if isinstance(record, GateClosed))
-    return max(0, rounds - gates), alpha - used
+    closed = [record for record in own if isinstance(record, GateClosed)]
+    used = sum(gate.alpha for gate in closed if gate.decision != "promoted")
+    return max(0, rounds - gates), scoring.false_promotion_rate - used
 
 
 def close_proposals(epoch: Epoch) -> None:
@@ -47,7 +45,7 @@ def close_proposals(epoch: Epoch) -> None:
     ended = {record.number for record in history.all(ProposalFinished)}
     for started in history.all(ProposalStarted):
         if started.number not in ended:
-            epoch.record(ProposalFinished(number=started.number, error="interrupted"))
+            epoch.record(ProposalFinished(number=started.number, error=CUT_OFF))
 
 
 def close_runs(epoch: Epoch) -> None:

@@ -1,69 +1,120 @@
-"""How one round divides its budget among proposals, search runs and the gate."""
+"""How one round divides its budget between search and the gate. All is counted in runs."""
 
-from zicato.search.lab import Lab
-from zicato.search.power import Outlook, Planner
-from zicato.workspace.records import ProposalFinished, SearchFinished
+import math
 
-POWER = 0.95  # that the runs kept back should give the gate
+from zicato.search.candidates import Candidate
+from zicato.search.gate.power import Forecast, Planner
+from zicato.search.outcomes import Outcomes
+
+# Shares of a round that a gate may take. A steady agent's search needs no repeats, and so less.
+NOISY_GATE_SHARE = 0.4
+STEADY_GATE_SHARE = 0.62  # proving a repair of one entry in seven takes 120 runs of 200
+ENOUGH = 0.95  # of the power that any number of runs could give
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
-GATE_SHARE = 0.54
-TINY_BOARD_GATE_SHARE = 0.65  # proving a repair of one entry in seven takes 120 runs of 200
-RUNS_PER_PROPOSAL = 20
-FIRST_PROPOSALS = 3
-ASKING_SHARE = 0.7  # of the search: a later edit could not be tried properly
+WHOLE_ROUND_POWER = 0.7  # for which an earlier evolve's leader gets all of this round's runs
+LEAST_PAIRS = 120  # with fewer, the test on the board misses gains that the unseen entries show
+FULL_PASS = 300  # pairs; up to here, a steady agent's gate sees every entry
+CONTROLS = 1.25  # times as many as expected, since a gate that runs out stays open
+MOST_CONTROLS = 0.4  # of the pairs
 PROPOSER_DOLLARS = 0.5  # of the cap, at most
 
 
-def gate_share(entries: int) -> float:
-    """The most of a round that a gate may take. A tiny board leaves search less to learn."""
-    return GATE_SHARE if entries > 10 else TINY_BOARD_GATE_SHARE
+def gate_share(steady: bool) -> float:
+    return STEADY_GATE_SHARE if steady else NOISY_GATE_SHARE
 
 
 class Pacing:
-    """Everything is counted in runs; the budget turns its dollars and seconds into those."""
+    def __init__(self, outcomes: Outcomes, alpha: float, share: float) -> None:
+        """`share` is the round's part of the budget left. With no `alpha`, no gate follows."""
+        self.outcomes = outcomes
+        self.context = outcomes.context
+        self.alpha = alpha
+        self.share = share
+        self._first_run = self.context.budget.runs
+        self._first_proposal = self.context.budget.proposals
 
-    def __init__(self, lab: Lab, planner: Planner, share: float) -> None:
-        """`share` is the part of what is left of the budget that this round may spend."""
-        self.lab, self.planner, self.share = lab, planner, share
-        self._first_run, self._first_proposal = lab.budget.runs, lab.budget.proposals
-        steps = [r for r in lab.history.records if isinstance(r, ProposalFinished | SearchFinished)]
-        self._concluded = bool(steps) and isinstance(steps[-1], SearchFinished)
-        self.expect(Outlook(gain=0))
+    @property
+    def planner(self) -> Planner:
+        context = self.context
+        unseen = len(context.partition.unseen) if context.partition.is_large else None
+        alpha = self.alpha or context.scoring.false_promotion_rate
+        return Planner(context.scoring, alpha, len(context.board.entries), unseen)
 
     @property
     def spent(self) -> int:
-        return self.lab.budget.runs - self._first_run
+        return self.context.budget.runs - self._first_run
 
     @property
     def whole(self) -> int:
-        return int(self.share * (self.lab.budget.runs_left() + self.spent))
+        return int(self.share * (self.context.budget.runs_left() + self.spent))
 
     @property
     def left(self) -> int:
         return self.whole - self.spent
 
-    def expect(self, outlook: Outlook) -> None:
-        self._outlook, self._gate_runs = outlook, 2 * self.planner.pairs_for(outlook, POWER)
-
-    def runs_for_search(self) -> int:
-        """What is left once the gate has its runs. It gets none while it could not succeed."""
-        whole, left = self.whole, self.left
-        most = whole * gate_share(len(self.lab.board.entries))
-        if self._gate_runs <= most:
-            return left - self._gate_runs
-        if left > most and (self.spent or not self._concluded):
-            return left
-        # At the very start, what an earlier search concluded may be worth this whole budget.
-        enough = 0.8 if left > most else LEAST_POWER
-        return 0 if self.planner.power(self._outlook, left // 2) >= enough else left
-
-    def may_propose(self, *, idle: bool, empty_handed: bool) -> bool:
-        """Proposals are spread over the first part of the search, unless it has nothing to do."""
-        budget, whole = self.lab.budget, self.whole
+    def proposals_left(self) -> int:
+        budget = self.context.budget
+        if budget.usd - budget.run_usd >= PROPOSER_DOLLARS * budget.caps.usd:
+            return 0
         asked = budget.proposals - self._first_proposal
-        allowed = self.share * (budget.proposals_left() + asked)
-        if asked >= allowed or budget.usd - budget.run_usd >= PROPOSER_DOLLARS * budget.caps.usd:
-            return False
-        progress = self.spent / max(ASKING_SHARE * (whole - min(self._gate_runs, whole * 0.45)), 1)
-        due = FIRST_PROPOSALS + progress * min(allowed, whole / RUNS_PER_PROPOSAL)
-        return (asked < due or idle) and (progress < 1 or empty_handed)
+        return int(self.share * (budget.proposals_left() + asked) + 0.5) - asked
+
+    def room(self, forecast: Forecast) -> int:
+        """The runs that search may still make. The gate keeps none that it could not use."""
+        left = self.left
+        if not self.alpha:
+            return left
+        kept = min(self.gate_runs(self.kept_pairs(forecast), forecast), self._most())
+        if left > kept:
+            return left - kept
+        return 0 if self.power(forecast, left) >= LEAST_POWER else left
+
+    def is_gate_night(self, forecast: Forecast) -> bool:
+        """Whether a gate needs this whole round, and would likely succeed with it."""
+        shared = self.power(forecast, self._most())
+        return bool(self.alpha) and shared < WHOLE_ROUND_POWER <= self.power(forecast, self.left)
+
+    def wanted_pairs(self, forecast: Forecast, enough: float = ENOUGH) -> int:
+        planner = self.planner
+        pairs = planner.pairs_for(forecast, enough * planner.ceiling(forecast))
+        return max(pairs, min(planner.entries, FULL_PASS)) if self.outcomes.steady else pairs
+
+    def kept_pairs(self, forecast: Forecast) -> int:
+        """Those that search leaves runs for. One pass settles most gates of a steady agent."""
+        pairs = self.wanted_pairs(forecast)
+        planner = self.planner
+        if self.outcomes.steady and planner.unseen is not None:
+            return min(pairs, max(planner.entries, LEAST_PAIRS))
+        return pairs
+
+    def power(self, forecast: Forecast, runs: int) -> float:
+        """Of the largest gate that these runs buy."""
+        entries = self.planner.entries
+        first_pass = self.gate_runs(entries, forecast)
+        pairs = entries * runs // first_pass if runs < first_pass else entries
+        return self.planner.power(forecast, pairs + max(0, runs - first_pass) // 2)
+
+    def gate_runs(self, pairs: int, forecast: Forecast) -> int:
+        """About what a gate takes, given that it reuses a steady agent's known runs."""
+        if not self.outcomes.steady:
+            return 2 * pairs
+        context = self.context
+        entries = len(context.board.entries)
+        known = self.outcomes.runs(Candidate())
+        training = len(context.partition.training)
+        searched = min(training, max(len(known), self.whole // 5))
+        known_unseen = len(known.keys() & context.partition.unseen)
+        fresh = 2 * (entries - searched) - known_unseen
+        first = min(pairs, entries)
+        return fresh * first // entries + 1 + 2 * (pairs - first) + self.controls(pairs, forecast)
+
+    def controls(self, pairs: int, forecast: Forecast) -> int:
+        """The runs that confirm a steady agent's gains. A very large gain needs none."""
+        if not self.outcomes.steady:
+            return 0
+        # The share of entries that gain, if each gains or loses a whole failure.
+        share = min(CONTROLS * (forecast.square + abs(forecast.gain)) / 2, MOST_CONTROLS)
+        return math.ceil(share * min(pairs, len(self.context.board.entries)))
+
+    def _most(self) -> int:
+        return int(self.whole * gate_share(self.outcomes.steady))

@@ -1,15 +1,17 @@
 """What an evolve is about to do, and what it can hope to show."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
 
-from zicato.contract.board import LARGE_BOARD
 from zicato.contract.project import Project
 from zicato.contract.settings import DEFAULT_USD
+from zicato.runner.opening import uncounted_beforehand
+from zicato.search.gate.power import Planner
+from zicato.search.outcomes import SAME
 from zicato.search.pacing import gate_share
-from zicato.search.power import Planner
+from zicato.search.partition import Partition
 from zicato.workspace.records import Caps, RunFinished
 
 ASSUMED_FLAKY = 0.2  # the share of pairs that differ by luck, until runs say otherwise
@@ -23,6 +25,7 @@ class Plan:
     holdout: int
     proposers: list[str]
     caps: Caps
+    uncounted: list[str]  # what the dollar cap does not cover
     estimated_usd: float | None
     smallest_gain: float | None  # in loss; None: this budget can show no gain
     noise_measured: bool
@@ -46,9 +49,12 @@ def make_plan(
     rolled: list[str],
     proposers: list[str],
     rounds: int = 1,
+    shown: Collection[str] = (),
 ) -> Plan:
     """`runs` are earlier ones, which tell what a run costs and how noisy it is."""
-    board, scoring, caps = project.board, project.scoring, caps_for(project)
+    board = project.board
+    scoring = project.scoring
+    caps = caps_for(project)
     runs = [run for run in runs[-5000:] if run.status == "completed"]  # a crash may cost nothing
     each = fmean(run.usd for run in runs) if runs else 0.0
     affordable = min(caps.runs, caps.usd / each) if each else caps.runs
@@ -58,20 +64,19 @@ def make_plan(
     spreads = [variance(losses) for losses in repeats.values() if len(losses) > 1]
     failure = scoring.pass_weight or scoring.drift_weight / 2
     flaky = 2 * fmean(spreads) / failure**2 if len(spreads) >= 5 else ASSUMED_FLAKY
-    planner = Planner(
-        scoring, scoring.false_promotion_rate / rounds, len(board.entries) >= LARGE_BOARD
-    )
-    holdout = len(board.holdout(scoring.holdout_fraction))
+    partition = Partition(board, scoring.holdout_fraction, shown)
+    unseen = partition.unseen_tasks if partition.is_large else None
+    planner = Planner(scoring, scoring.false_promotion_rate / rounds, len(board.entries), unseen)
+    gate_runs = gate_share(steady=flaky < SAME) * affordable / rounds
     return Plan(
         epoch=epoch,
         rolled=rolled,
-        training=len(board.entries) - holdout,
-        holdout=holdout,
+        training=len(partition.training),
+        holdout=len(board.entries) - len(partition.training),
         proposers=proposers,
         caps=caps,
+        uncounted=list(uncounted_beforehand(project, runs)),
         estimated_usd=each * affordable if each else None,
-        smallest_gain=planner.smallest_gain(
-            int(gate_share(len(board.entries)) * affordable / rounds / 2), flaky, failure
-        ),
+        smallest_gain=planner.smallest_gain(int(gate_runs / 2), flaky, failure),
         noise_measured=len(spreads) >= 5,
     )

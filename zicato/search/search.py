@@ -1,164 +1,260 @@
-"""One search: ask for edits, and learn from mixtures of them which ones to keep."""
+"""One search: get bold drafts, race them, revise the leader, and stop when gains flatten."""
 
-import asyncio
-import contextlib
-import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Sequence
 
-from zicato.concurrency import task_group
+import numpy as np
+
 from zicato.contract.entry import Entry
-from zicato.runner.budget import OutOfBudget
-from zicato.runner.engine import Job
-from zicato.search.beliefs import Beliefs
-from zicato.search.candidates import Candidates
-from zicato.search.evidence import Evidence
-from zicato.search.examples import Examples
-from zicato.search.lab import Lab
-from zicato.search.outlook import foresee
+from zicato.search.baseline import CHAMPION, run_baseline
+from zicato.search.candidates import Candidate
+from zicato.search.gate.power import Forecast
+from zicato.search.mixing import Mixing
+from zicato.search.outcomes import Outcomes
 from zicato.search.pacing import Pacing
-from zicato.search.power import Outlook
-from zicato.search.proposing import Proposing
-from zicato.search.trials import Trials
-from zicato.stats import allot
-from zicato.workspace.records import SearchFinished
+from zicato.search.proposing.asking import Asking, Draft
+from zicato.search.racing import pruned, pruning_runs, race, race_runs
+from zicato.stats import z_score
+from zicato.workspace.records import DraftResult, LeaderChosen, SearchFinished
 
-REFIT = 8  # runs, at least
-CELLS_PER_RUN = 6000  # of a fit's arrays: what one run pays for, so that fitting stays cheap
-RUNS_TO_SHARE = 1500  # of a round, for each further run that shares a mixture
-SETTLED = 0.001  # of a failure: with less at stake, a question is not worth a run
-WAITING_SHARE = 0.06  # of a round may go to plain runs while proposals are being written
-
-
-@dataclass(frozen=True)
-class Finding:
-    edits: tuple[str, ...] = ()
-    texts: dict[str, str] = field(default_factory=dict)
-    outlook: Outlook = field(default_factory=lambda: Outlook(gain=0))
-    stop_reason: str = ""  # why to stop, if no gate follows
-    detail: str = ""
+FIRST_DRAFTS = 3
+LATER_DRAFTS = 2
+FLAT_STEPS = 2  # in a row without a gain, after which revising stops
+SCRAPS = 0.2  # of the champion's failures; on a real router, revising for those lost 2 points
+LEAST_SAMPLE = 20  # runs on which a draft is judged
+HOPED_GAIN = 0.15  # for planning, until there is a leader: about what a first revision gains
+CARRIES_OVER = 0.7  # of a gain on the training entries, to unseen ones, on the field's routers
+SPARING_POWER = 0.99  # that fewer unseen entries must keep, even at half of that gain
+BATCHES = 24  # of mixtures in one search; the model is refitted after each
+LEAST_BATCH = 12  # runs
+REQUESTS_AT_ONCE = 4
+RUNS_TO_TRY = 30  # that must be left for each further request to be worth making
 
 
 class Search:
-    def __init__(self, lab: Lab, evidence: Evidence, pacing: Pacing) -> None:
-        self.lab, self.evidence, self.pacing = lab, evidence, pacing
-        self.candidates = Candidates(lab.champion, lab.bench.surface("v0").texts)
-        for id, record in lab.history.edits.items():
-            if id not in lab.history.banned:
-                self.candidates.offer(record)
-        self.proposing = Proposing(lab, evidence, self.candidates)
-        self.examples = Examples(lab, evidence, self.proposing) if lab.adds_examples else None
-        self.anywhere = self._in_proportion()
-        self.to_check: list[Entry] = []  # entries to run with exactly the best edits
-        self.checked: list[set[str]] = []
-        self.planned: list[Job] = []
-        self.waited = 0
-        self._refit(None)
+    def __init__(self, outcomes: Outcomes, asking: Asking, pacing: Pacing) -> None:
+        self.outcomes = outcomes
+        self.context = outcomes.context
+        self.asking = asking
+        self.pacing = pacing
+        self.leader = outcomes.candidates.build(self.context.history.leader())
+        self.sample: list[Entry] = []  # an entry that stands twice gets two runs
+        self.mixing: Mixing | None = None
+        self.flattened = False
+        self._mixed = False
 
-    async def explore(self) -> Finding:
-        if self.examples:
-            self._refit(self.beliefs)
-        running: set[asyncio.Task[None]] = set()
-        asking: set[asyncio.Task[None]] = set()
-        async with task_group() as group:
-            while (room := self.pacing.runs_for_search()) > 0:
-                while self._may_propose() and (mode := self.proposing.next_mode(self.trials)):
-                    asking.add(group.create_task(self.proposing.ask(mode, self.beliefs)))
-                for _ in range(min(self.lab.slots - len(running), room)):
-                    if job := self._next_job(waiting=bool(asking) and not self.proposing.fruitless):
-                        running.add(group.create_task(self._run(job)))
-                if not running and not asking:
-                    break
-                done, _ = await asyncio.wait(running | asking, return_when=asyncio.FIRST_COMPLETED)
-                running, asking = running - done, asking - done
-                if self._stale(idle=not running):
-                    self._refit(self.beliefs)
-        self.examples = None  # one added now could not be tried
-        self._refit(self.beliefs)
-        return self._conclude()
+    async def run(self, measured: Callable[[], None]) -> None:
+        if any(self.context.history.edits[id].alone for id in self.leader.edits):
+            self.mixing = Mixing(self.outcomes, self.leader)
+        if self.leader.edits and self.pacing.is_gate_night(self.forecast()):
+            return
+        await self._measure_leader()
+        measured()
+        if self._failing():
+            await self._revise()
+            await self._mix()
+        effects = self.mixing.effects() if self.mixing else {}
+        self.context.backend.record(SearchFinished(effects=effects, chosen=self.leader.edits))
 
-    def _may_propose(self) -> bool:
-        idle = not (self.trials.worthwhile or self.proposing.pending(self.beliefs))
-        return self.pacing.may_propose(idle=idle, empty_handed=not self.beliefs.best)
+    def forecast(self) -> Forecast:
+        """What the leader can be expected to gain at the gate."""
+        is_measured = self.outcomes.steady and not self.outcomes.missing(self.leader, self.sample)
+        if self.mixing and not (is_measured and self.outcomes.runs(self.leader)):
+            small = self.mixing.forecast()
+            whole = self._measured(Candidate(tuple(self.mixing.base)))
+            gain = small.gain + whole.gain
+            return Forecast(gain, small.square + whole.square, small.noise, abs(gain) / 4)
+        return self._measured(self.leader)
 
-    def _stale(self, idle: bool) -> bool:
-        fit, history = self.beliefs.fit, self.lab.history
-        new_runs, new_edits = (
-            len(history.runs) - self.evidence.read,
-            len(history.edits) - len(fit.aim),
+    def _measured(self, candidate: Candidate) -> Forecast:
+        partition = self.context.partition
+        difference = self.outcomes.difference(candidate, CHAMPION, partition.training)
+        noise = 2 * self.outcomes.noise
+        if not difference.entries:
+            return Forecast(0, noise=noise)
+        exact = self.outcomes.steady and not partition.is_large
+        gain = difference.mean * (1 if exact else CARRIES_OVER)
+        repeats = max(1, len(self.sample) / len(difference.entries))
+        square = float(np.mean(difference.gains**2)) - noise / repeats
+        return Forecast(gain, max(square, gain**2), noise, 0 if exact else abs(gain) / 4)
+
+    def _room(self) -> int:
+        if self.leader.edits:
+            return self.pacing.room(self.forecast())
+        hoped = Forecast(HOPED_GAIN, 1.5 * HOPED_GAIN, 2 * self.outcomes.noise)
+        one_step = min(self.pacing.left, 3 * max(len(self.sample), LEAST_BATCH))
+        return max(self.pacing.room(hoped) or self.pacing.left, one_step)
+
+    def _failing(self) -> bool:
+        return any(run.symptoms for run in self.outcomes.training_runs(self.leader)) or (
+            self.mixing is not None and not self.outcomes.runs(self.leader)
         )
-        if not (self.trials.worthwhile or self.to_check) and (new_edits or (idle and new_runs)):
-            return True
-        rows = len(fit.data.entry) + 4 * len(fit.data.weights)
-        cells = rows * (len(fit.factors) + len(fit.modes))
-        paid = cells / CELLS_PER_RUN * max(1, self.pacing.whole / 3000)
-        return new_runs >= max(min(REFIT, len(self.lab.training)), paid)
 
-    def _refit(self, before: Beliefs | None) -> None:
-        self.evidence.update()
-        if self.examples and before:
-            self.examples.add(set(before.named(before.best)))
-            self.evidence.update()
-        self.beliefs = beliefs = Beliefs(self.evidence, self.candidates, before)
-        self.trials = Trials(beliefs, min(SETTLED, 1 / max(self.pacing.whole, 1)))
-        self.pacing.expect(foresee(beliefs, beliefs.best))
-        best = set(beliefs.named(beliefs.best))
-        if self.examples and (unchecked := self.examples.unchecked(best)):
-            self.to_check = unchecked[::-1]
-        elif best and not self.to_check and not self.trials.worthwhile and best not in self.checked:
-            # Before a gate is paid for, see whether the best edits do as the model says.
-            size = min(max(len(self.lab.training), 2 * REFIT), self.pacing.left // 8)
-            self.to_check = list(itertools.islice(self.anywhere, size))
-            self.checked.append(best)
+    async def _measure_leader(self) -> None:
+        """Choose the sample, as large as leaves room for a few races, and run the leader on it."""
+        partition = self.context.partition
+        room = self._room()
+        self.sample = partition.training[: max(LEAST_SAMPLE, int(room / 2.5))]
+        await run_baseline(self.outcomes, self.sample[: max(LEAST_SAMPLE, room // 5)])
+        if not self.outcomes.steady:
+            size = max(LEAST_SAMPLE, min(len(partition.training), room // 3), room // 12)
+            self.sample = list(itertools.islice(itertools.cycle(partition.training), size))
+        await run_baseline(self.outcomes, self.sample)
+        if self.mixing is None:
+            await self.outcomes.fill([self.leader], self.sample)
+        if not self.leader.edits and not self._failing():
+            # Look harder before giving up. Running an entry does not show it to a proposer.
+            if self.outcomes.steady or self.pacing.left > len(partition.unseen):
+                partition.release(keep=0)
+            self.sample = partition.training[: max(len(self.sample), self.pacing.left // 2)]
+            await run_baseline(self.outcomes, self.sample)
 
-    def _next_job(self, waiting: bool) -> Job | None:
-        lab = self.lab
-        if self.to_check and (not self.trials.worthwhile or lab.rng.random() < 0.4):
-            return self._jobs([self.to_check.pop()], self.beliefs.best)[0]
-        if self.trials.worthwhile and not self.planned:
-            # With plenty of runs, several share a mixture, which is built and checked only once.
-            rows, columns = self.trials.next(1 + min(self.pacing.whole // RUNS_TO_SHARE, 15))
-            entries = [next(self.anywhere) if row is None else lab.training[row] for row in rows]
-            self.planned = self._jobs(entries, columns)
-        if self.planned:
-            return self.planned.pop()
-        if waiting and self.waited < WAITING_SHARE * self.pacing.whole:
-            self.waited += 1
-            return self._jobs([next(self.anywhere)], self.beliefs.best)[0]
-        return None
+    async def _revise(self) -> None:
+        """Race whole revisions, each built on the leader, for as long as they gain."""
+        flat = 0
+        drafts = self.asking.untried()
+        while self._failing() and (drafts or self._affordable(1)):
+            before = self.leader
+            asked = self.context.budget.proposals
+            gained = await self._revise_texts(drafts)
+            if self._failing() and (count := self._affordable(LATER_DRAFTS)):
+                gained |= await self._step(self.asking.examples(self.leader, count))
+            flat = 0 if gained else flat + 1
+            if self.leader == before and self.context.budget.proposals == asked and not drafts:
+                return  # nothing is left to ask with
+            if flat >= FLAT_STEPS or self._mixed or self._only_scraps_left():
+                self.flattened |= flat >= FLAT_STEPS or not self._mixed
+                return
+            drafts = []
+            await self._use_spare_entries()
+        self.flattened |= not self._failing()
 
-    def _jobs(self, entries: Sequence[Entry], columns: Sequence[int]) -> list[Job]:
-        lab, beliefs = self.lab, self.beliefs
-        # Without its own example, an entry shows what the other edits do for it.
-        alone = {e.id for e in entries if self.examples and self.examples.leaves_out_own(e)}
-        wanted = beliefs.named(c for c in columns if beliefs.records[c].example not in alone)
-        first = lab.trial(entries[0], *self.candidates.build(wanted))
-        return [dataclasses.replace(first, entry=entry) for entry in entries]
+    async def _revise_texts(self, drafts: Sequence[Draft]) -> bool:
+        """One step. Where the proposer makes only small changes, they are tried in mixtures."""
+        before = self.leader
+        is_whole = self._has_whole_revision()
+        if not drafts:
+            wanted = LATER_DRAFTS if before.edits or self.asking.replies else FIRST_DRAFTS
+            count = min(self._affordable(wanted), self.pacing.proposals_left())
+            drafts = await self.asking.revisions(before, count, whole=is_whole)
+        if not is_whole and all(draft.small for draft in drafts) and self.asking.has_small_edits():
+            await self._mix()
+            if self.leader != before or (self._mixed and not self.outcomes.steady):
+                return self.leader != before
+        return await self._step(drafts)
 
-    def _in_proportion(self) -> Iterator[Entry]:
-        training = self.lab.training
-        while True:
-            for row in allot([entry.weight for entry in training], len(training), self.lab.rng):
-                yield training[row]
+    def _only_scraps_left(self) -> bool:
+        """Whether a text has mended nearly all failures. Chasing the rest only fits the board.
 
-    async def _run(self, job: Job) -> None:
-        with contextlib.suppress(OutOfBudget):
-            await self.lab.bench.measure(job)
+        Code is the exception, since each failure of code is a real gap.
+        """
+        points = self.context.champion.points
+        if any(points[id].is_code for id in self.leader.texts):
+            return False
+        failing = [
+            {run.entry_id for run in self.outcomes.training_runs(candidate) if run.symptoms}
+            for candidate in (self.leader, CHAMPION)
+        ]
+        return len(failing[0]) <= SCRAPS * len(failing[1])
 
-    def _conclude(self) -> Finding:
-        lab, beliefs = self.lab, self.beliefs
-        edits, texts = self.candidates.build(beliefs.named(beliefs.best))
-        lab.bench.record(SearchFinished(effects=beliefs.estimates, chosen=edits))
-        outlook = foresee(beliefs, [self.evidence.columns[id] for id in edits])
-        reason, detail = "no_gain", "no edit was found that helps"
-        if self.evidence.champion_is_clean():
-            reason, detail = "nothing_to_fix", "the champion passes the training entries cleanly"
-        elif complaint := self.proposing.complaint():
-            reason, detail = "proposer_failing", complaint
-        elif self.pacing.left <= 0:
-            allowed = lab.budget.runs_allowed()
-            reason = min(allowed, key=lambda cap: allowed[cap])
-        elif not lab.budget.proposals_left():
-            reason = "max_proposals"
-        return Finding(edits, texts, outlook, reason, detail)
+    def _has_whole_revision(self) -> bool:
+        records = [self.context.history.edits[id] for id in self.leader.edits]
+        return any(not record.alone and not record.example for record in records)
+
+    def _affordable(self, drafts: int) -> int:
+        room = self._room()
+        while drafts and race_runs(drafts, len(self.sample)) > room:
+            drafts -= 1
+        first = not self.leader.edits and self.pacing.left >= len(self.sample)
+        return max(drafts, int(first))
+
+    async def _step(self, drafts: Sequence[Draft]) -> bool:
+        """Race the drafts, and make the winner the leader unless it does worse. True: a gain."""
+        outcomes = self.outcomes
+        old = self.leader
+        racers = list(dict.fromkeys(d.candidate for d in drafts if d.candidate != old))
+        if not racers:
+            return False
+        winner = await race(outcomes, old, racers, self.sample) or old
+        best = winner
+        if outcomes.steady and self._room() >= pruning_runs(self.sample):
+            best = await pruned(outcomes, old, winner, self.sample)
+        lead = outcomes.difference(best, old, self.sample)
+        # A revision that ties may still help elsewhere, once the first has shown a gain.
+        if lead.mean > 0 or (lead.mean == 0 and self._has_whole_revision()):
+            self.leader = best
+            self.mixing = None
+        results = []
+        for draft in drafts:
+            own = outcomes.difference(draft.candidate, old, self.sample)
+            results.append(
+                DraftResult(
+                    proposal=draft.proposal,
+                    entries=len(own.entries),
+                    repaired=len(own.repaired),
+                    broke=len(own.broken),
+                    gain=own.mean,
+                    kept=self.leader != old and draft.candidate == winner,
+                )
+            )
+        self._record_leader(results)
+        clear = outcomes.steady or z_score(lead.gains) > 0.5
+        return lead.mean >= self.context.scoring.promote_margin and clear
+
+    async def _use_spare_entries(self) -> None:
+        """A very large gain needs few unseen entries to show it, so search can have the rest."""
+        partition = self.context.partition
+        if not partition.is_large or not self.outcomes.steady or not self.leader.edits:
+            return
+        forecast = self.forecast()
+        cautious = Forecast(CARRIES_OVER * forecast.gain, forecast.square, forecast.noise)
+        needed = self.pacing.planner.unseen_for(cautious, SPARING_POWER)
+        grown = len(self.context.board.entries) - needed
+        whole_sample = len(self.sample) == len(partition.training)
+        if not whole_sample or needed > partition.unseen_tasks * 0.7:
+            return
+        # Champion and leader would run these at the gate anyway.
+        if self._room() >= grown and partition.release(keep=needed):
+            self.sample = list(partition.training)
+            await self.outcomes.fill([CHAMPION, self.leader], self.sample)
+
+    async def _mix(self) -> None:
+        """Try small edits in mixtures, asking for more where a failure mode has none that works."""
+        steady = self.outcomes.steady
+        if self._mixed:
+            return
+        if (steady and self._has_whole_revision()) or self._room() < LEAST_BATCH + len(self.sample):
+            return
+        if not self.asking.can_ask() and not self.asking.has_small_edits():
+            return
+        before = self.leader
+        self.mixing = mixing = Mixing(self.outcomes, before)
+        size = max(LEAST_BATCH, self._room() // BATCHES)
+        asked = Counter[str]()
+        last_pass = len(self.sample) if steady else 0
+        while (room := self._room() - last_pass) > 0:
+            count = min(REQUESTS_AT_ONCE, self.pacing.proposals_left(), room // RUNS_TO_TRY)
+            modes = mixing.modes_to_ask(asked)[: max(count, 0)] if self.asking.can_ask() else []
+            planned = mixing.plan(min(size, room))
+            if not planned and not modes:
+                break
+            asked.update(mode.label for mode in modes)
+            await self.asking.repairs(self.leader, modes, mixing.runs, mixing.grouping)
+            await self.outcomes.run(planned)
+            mixing.refit()
+            self.leader = mixing.leader
+        self._mixed = True
+        self.flattened = room > 0
+        if steady:
+            await self.outcomes.fill([self.leader], self.sample)
+            if self._room() >= pruning_runs(self.sample):  # edits may hurt only together
+                self.leader = await pruned(self.outcomes, before, self.leader, self.sample)
+            if self.outcomes.difference(self.leader, before, self.sample).mean <= 0:
+                self.leader = before
+        self._record_leader([])
+
+    def _record_leader(self, drafts: Sequence[DraftResult]) -> None:
+        champion = self.context.history.champion
+        record = LeaderChosen(champion=champion, edits=self.leader.edits, drafts=tuple(drafts))
+        self.context.backend.record(record)

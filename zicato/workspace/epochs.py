@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import orjson
 
+from zicato import predicates
 from zicato.contract.project import PARTS, Project
 from zicato.errors import InvalidInput
 from zicato.files import decode, unix_lines, write_atomic
@@ -92,6 +93,7 @@ def open_epoch(
         hashes=project.hashes,
         source=source,
         source_digest=_digest(project.surface),
+        checks=predicates.fingerprint(),
         rules=project.rules,
         counter=previous.history.counter if previous else 0,
     )

@@ -10,8 +10,10 @@ from zicato.surface.points import Rules
 
 Purpose = Literal["search", "gate", "measure"]
 Status = Literal["completed", "aborted", "unmeasured"]
-Side = Literal["champion", "challenger"]
+Side = Literal["champion", "challenger", "control"]  # control: the challenger with a placebo
 Decision = Literal["promoted", "rejected", "deferred"]
+
+CUT_OFF = "interrupted"  # the error of a proposal that a kill or a cap ended
 
 
 class Stored(BaseModel):
@@ -39,11 +41,11 @@ class Symptom(Stored):
 class EditRecord(Stored):
     edit: Edit
     hypothesis: str = ""
-    mode: str = ""  # the failure mode that it addresses, as labelled then
+    mode: str = ""  # the failure mode that its proposer was asked about, if any
     symptoms: tuple[Symptom, ...] = ()  # samples of that mode, since grouping moves as runs come in
-    quoted: tuple[str, ...] = ()  # the entries that its proposer was shown
+    quoted: tuple[str, ...] = ()  # in format 1's first release: the entries its proposer was shown
     example: str = ""  # the entry that it adds as a worked example
-    supersedes: tuple[str, ...] = ()
+    alone: bool = True  # whether it is tried by itself, and not as a part of a whole revision
     prior: Estimate | None = None  # its effect in an earlier epoch
 
     @property
@@ -86,6 +88,7 @@ class EpochInfo(Stored):
     hashes: dict[str, str]
     source: str  # the commit of the user's files, without carried edits
     source_digest: str = ""  # tells that they are unchanged without asking git
+    checks: str = ""  # the version of the built-in checks
     rules: Rules
     counter: int  # of runs and proposals before this epoch
 
@@ -149,6 +152,7 @@ class EvolveFinished(Record):
     proposals: int = 0
     unmeasured: int = 0
     usd: float = 0.0
+    uncounted: tuple[str, ...] = ()  # what `usd` leaves out
 
 
 class RunLabel(Stored):
@@ -254,6 +258,63 @@ class ProposalFinished(Record):
     edits: tuple[EditRecord, ...] = ()
     refused: tuple[Refusal, ...] = ()
     error: str = ""
+    champion: str = ""
+    draft: tuple[str, ...] = ()  # all the edits that give its texts from the champion's
+
+
+class TasksShown(Record):
+    """From here on a proposer may have seen these tasks, so they are never held out again."""
+
+    type: str = "tasks_shown"
+    tasks: tuple[str, ...]
+
+
+class DraftResult(Stored):
+    """How a draft did beside the leader that it revised."""
+
+    proposal: int
+    entries: int
+    repaired: int
+    broke: int
+    gain: float  # the fall in loss
+    kept: bool
+
+
+class LeaderChosen(Record):
+    """The edits that search now builds on."""
+
+    type: str = "leader_chosen"
+    champion: str
+    edits: tuple[str, ...] = ()
+    drafts: tuple[DraftResult, ...] = ()
+
+
+class ChampionChanged(Record):
+    """The champion no longer does as it did, so the runs before `first_run` are out of date."""
+
+    type: str = "champion_changed"
+    champion: str
+    first_run: str
+    regressed: bool  # its loss rose; otherwise it fell, or only the model changed
+    entries: int
+    loss_before: float
+    loss_after: float
+    score_before: float | None = None
+    score_after: float | None = None
+    models_before: tuple[str, ...] = ()
+    models_after: tuple[str, ...] = ()
+
+
+class Unproven(Record):
+    """An evolve's best candidate, when no gate promoted it."""
+
+    type: str = "unproven"
+    generation: str
+    champion: str
+    basis: Literal["held-out", "board", "search"]  # where its figures come from; search's run high
+    gain: Estimate | None = None  # the fall in loss
+    score_gain: Estimate | None = None
+    to_prove: str = ""
 
 
 class SearchFinished(Record):
@@ -269,8 +330,21 @@ class GateOpened(Record):
     challenger: str
     alpha: float
     pairs: tuple[str, ...]  # an entry for each pair, fixed before any of them runs
-    quoted: tuple[str, ...] = ()
     examples: tuple[str, ...] = ()  # the entries that the challenger holds as worked examples
+    unseen: tuple[str, ...] = ()  # the entries that neither search nor a proposer has met
+    checks_unseen: bool = False  # the gain must show on them
+    steady: bool = False  # the agent gives the same result each time
+    first_pass: int = 0  # the first pairs, on which a steady agent's gate may already end
+    placebos: dict[int, int] = Field(default_factory=dict)  # by pair: that of both its sides
+    reused: dict[int, dict[Side, str]] = Field(default_factory=dict)  # by pair: earlier runs
+
+
+class RunCost(Stored):
+    """The mean for one run."""
+
+    usd: float
+    tokens: float
+    seconds: float
 
 
 class GateClosed(Record):
@@ -283,12 +357,17 @@ class GateClosed(Record):
     alpha: float
     pairs: int = 0
     p_value: float | None = None
+    holdout_p_value: float | None = None
     gain: Estimate | None = None  # the fall in loss
     score_gain: Estimate | None = None
     holdout_gain: Estimate | None = None
     holdout_score_gain: Estimate | None = None
     champion_loss: float | None = None
     challenger_loss: float | None = None
+    champion_score: float | None = None
+    challenger_score: float | None = None
+    champion_cost: RunCost | None = None
+    challenger_cost: RunCost | None = None
     runs: int = 0
     usd: float = 0.0
 

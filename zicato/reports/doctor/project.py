@@ -20,7 +20,7 @@ from zicato.runner.modules import SourceModules
 from zicato.runner.opening import open_gateway
 from zicato.runner.trees import SlotTree
 from zicato.search.plan import Plan
-from zicato.search.proposers import proposer_names
+from zicato.search.proposing.proposers import proposer_names
 from zicato.text import count
 from zicato.workspace.store import Workspace
 

@@ -6,13 +6,14 @@ from zicato.contract.project import Project
 from zicato.errors import InvalidInput
 from zicato.imports import call_async, load
 from zicato.plugins import Proposal, ProposalRequest
-from zicato.search.lab import Proposer
+from zicato.search.context import Proposer
 from zicato.text import one_line
 
 
 def proposer_names(project: Project) -> list[str]:
     """Those that the settings name, or else those that apply."""
-    surface, settings = project.surface, project.settings
+    surface = project.surface
+    settings = project.settings
     sorts = {surface.points[id].sort for id in surface.texts}
     if not sorts:
         raise InvalidInput(
@@ -21,17 +22,18 @@ def proposer_names(project: Project) -> list[str]:
             "(`zicato mutations` shows points that are locked)"
         )
     applies = {"rewrite": sorts != {"examples"}, "examples": "examples" in sorts}
+    command = ["command"] if settings.proposer.command else []
     if settings.proposer.use is None:
         has_model = "proposer" in settings.models.specs()
-        applies["rewrite"] &= has_model or not applies["examples"]
-        return [name for name, fits in applies.items() if fits]
+        applies["rewrite"] &= not command and (has_model or not applies["examples"])
+        return [*command, *(name for name, fits in applies.items() if fits)]
     needs = {"rewrite": "a mutable file or a marker", "examples": "a file under harness.examples"}
     for name in settings.proposer.use:
         if not applies.get(name, True):
             raise InvalidInput(f"zicato.toml: proposer.use: {name} needs {needs[name]}")
-    if not settings.proposer.use:
+    if not settings.proposer.use and not command:
         raise InvalidInput("zicato.toml: proposer.use: name a proposer, or remove the key")
-    return list(settings.proposer.use)
+    return [*command, *settings.proposer.use]
 
 
 def plug_in(spec: str) -> Proposer:

@@ -1,0 +1,1 @@
+"""The strict half of an evolve: testing a challenger against the champion."""

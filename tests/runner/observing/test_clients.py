@@ -304,6 +304,7 @@ def test_requests_from_the_agents_forked_workers_count(runs):
 
 def test_an_agent_with_no_sdk_imports_none(project):
     heavy = {"anthropic", "openai", "httpx", "httpx2", "opentelemetry", "genai_prices", "pydantic"}
+    heavy |= {"wrapt", "asyncio"}
     agent = f"import sys\nrun = lambda message: str(sorted({heavy} & set(sys.modules)))"
     project.write("agent.py", agent)
     assert run_cases(project, ["hello"])["hello"].reply == "[]"

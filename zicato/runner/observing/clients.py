@@ -16,7 +16,6 @@ from types import ModuleType
 from typing import Any
 
 import orjson
-import wrapt
 
 from zicato.events import Calling, ProviderFailed, Usage
 from zicato.models.failures import (
@@ -29,6 +28,7 @@ from zicato.models.failures import (
 )
 from zicato.models.prices import plain_url
 from zicato.runner.observing.bodies import ReplyBody, RequestBody
+from zicato.runner.observing.patching import when_imported, wrap
 from zicato.runner.observing.tally import Tally
 from zicato.runner.observing.tool_calls import ToolTraffic
 from zicato.session import ROLE
@@ -44,8 +44,8 @@ _REFUSED_OPTION = (400, 403, 422)
 def watch_clients(tally: Tally) -> ToolTraffic:
     watch = _Watch(tally)
     for name in ("httpx2", "httpx"):
-        wrapt.register_post_import_hook(watch.patch_httpx, name)
-    wrapt.register_post_import_hook(watch.patch_http_client, "http.client")
+        when_imported(name, watch.patch_httpx)
+    when_imported("http.client", watch.patch_http_client)
     return watch.tools
 
 
@@ -63,13 +63,13 @@ class _Watch:
     def patch_httpx(self, httpx: ModuleType) -> None:
         if httpx.Client not in self._patched:  # one of the two names can alias the other
             self._patched.add(httpx.Client)
-            wrapt.wrap_function_wrapper(httpx.Client, "send", self._send)
-            wrapt.wrap_function_wrapper(httpx.AsyncClient, "send", self._send_async)
+            wrap(httpx.Client, "send", self._send)
+            wrap(httpx.AsyncClient, "send", self._send_async)
 
     def patch_http_client(self, http_client: ModuleType) -> None:
-        wrapt.wrap_function_wrapper(http_client.HTTPConnection, "putrequest", self._put_request)
-        wrapt.wrap_function_wrapper(http_client.HTTPConnection, "getresponse", self._get_response)
-        wrapt.wrap_function_wrapper(http_client.HTTPConnection, "close", self._close)
+        wrap(http_client.HTTPConnection, "putrequest", self._put_request)
+        wrap(http_client.HTTPConnection, "getresponse", self._get_response)
+        wrap(http_client.HTTPConnection, "close", self._close)
 
     def _may_send(self, request: "_Request", *, blocking: bool) -> bool:
         """Ask the coordinator, which ends the run here if the cap is reached."""

@@ -11,9 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import wrapt
-
 from zicato.events import Usage
+from zicato.runner.observing.patching import when_imported, wrap
 from zicato.runner.observing.rehearsals import rehearse
 from zicato.runner.observing.tally import Tally
 
@@ -63,10 +62,10 @@ def warm() -> None:
 def tracing(tally: Tally) -> Iterator[None]:
     """Import the agent inside this, so that any tracing that it sets up for itself comes first."""
     tracer = _Tracing(tally)
-    wrapt.register_post_import_hook(tracer.join_providers, _SDK)
+    when_imported(_SDK, tracer.join_providers)
     yield
     for framework in NEEDS:
-        wrapt.register_post_import_hook(tracer.switch_on, framework)
+        when_imported(framework, tracer.switch_on)
 
 
 class _Tracing:
@@ -91,7 +90,7 @@ class _Tracing:
             create(*args, **options)
             join(provider)
 
-        wrapt.wrap_function_wrapper(sdk.TracerProvider, "__init__", create_and_join)
+        wrap(sdk.TracerProvider, "__init__", create_and_join)
         if hasattr(existing := trace.get_tracer_provider(), "add_span_processor"):
             join(existing)
 
@@ -135,7 +134,7 @@ class _Tracing:
                 self.tally.count(usage, "hook", since=0)
 
         if hasattr(agents.tool, AGENTS_ERROR_HANDLER):  # a newer version must not crash the agent
-            wrapt.wrap_function_wrapper(agents.tool, AGENTS_ERROR_HANDLER, keep_error)
+            wrap(agents.tool, AGENTS_ERROR_HANDLER, keep_error)
         agents.lifecycle.RunHooksBase.on_llm_end = count
 
 

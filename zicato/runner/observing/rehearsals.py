@@ -18,8 +18,13 @@ def rehearse() -> None:
                 rehearsal(sys.modules[name])
 
 
+def _watched(library: ModuleType) -> None:
+    importlib.import_module("wrapt")
+
+
 def _httpx(httpx: ModuleType) -> None:
     """An agent that uses it probably calls a model, whose tokens genai-prices has to read."""
+    _watched(httpx)
     price(Usage(model="gpt-4o", **reported_counts({"prompt_tokens": 1})))
 
 
@@ -42,6 +47,8 @@ def _google_adk(adk: ModuleType) -> None:
 
 
 REHEARSALS = {
+    "http.client": _watched,
+    "opentelemetry.sdk.trace": _watched,
     "httpx": _httpx,
     "httpx2": _httpx,
     "anthropic": _anthropic,

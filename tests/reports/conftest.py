@@ -14,6 +14,7 @@ UNRULY = (
     '</script></pre>"><img src=x onerror="window.escaped=1"> | [link](//x.invalid) '
     "\x1b[31m\u202e\n```\n# Heading @someone"
 )
+LONG = "".join(f"\nStep {n} is to look again." for n in range(20))
 FAILING = {"v0": {"t0", "t1", "t2", "t3", "t4", "t5"}, "v1": {"t5", "t6"}}
 IDS = [f"t{n}" for n in range(10)]
 
@@ -46,7 +47,7 @@ def recorded(tmp_path_factory):
     project.board(*(entry(id, tags=tags.get(id, ["plain"])) for id in IDS))
     night = Night(project.root)
     night.start()
-    kept = night.propose(f"Check twice. {UNRULY}", f"It is hasty. {UNRULY}", 0.4)
+    kept = night.propose(f"Check twice. {UNRULY}{LONG}", f"It is hasty. {UNRULY}", 0.4)
     refusal = Refusal(why=f"copies an entry {UNRULY}", diff=f"@@ prompt.md\n+{UNRULY}")
     harmful = night.propose("Guess freely.", "It is timid.", -0.3, refused=(refusal,))
     night.run("t7", behave("t0", "v0"), edits=(harmful.id,))

@@ -30,20 +30,42 @@ def test_the_page_in_a_browser(night):
         opens_a_run_by_keyboard(page)
         keeps_recorded_text_as_text(page)
         is_light_and_dark(page)
-        page.set_viewport_size({"width": 390, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        gives_the_command_for_a_choice(page)
+        fits_a_phone(page)
         assert (requests, complaints) == ([address], [])
 
 
 def answers_on_the_first_screen(page):
     assert page.inner_text("h1") == "v1 is better, and was promoted"
     tiles = page.inner_text(".tiles")
-    for part in ("+40.0 points", "95% interval", "Held-out gain", "$0.24"):
+    for part in ("+40.0 points", "95% interval", "Held-out gain", "40% → 80%", "$0.24"):
         assert part in tiles
     box = page.locator("#trust").bounding_box()
     assert box["y"] + box["height"] < 720
     assert "1 entry did worse" in page.inner_text("#trust")
-    assert page.locator("#losses circle").count() == 3
+    assert "apply would add 1 edit to your files" in page.inner_text("#next")
+
+
+def gives_the_command_for_a_choice(page):
+    assert page.inner_text(".chosen output") == "zicato apply"
+    page.uncheck("#changes input")
+    assert f"zicato reject {page.input_value('#changes input')} --why" in page.inner_text(".chosen")
+    folded = page.locator("#changes .edits .diff").bounding_box()["height"]
+    page.click("#changes .opener")
+    assert page.locator("#changes .edits .diff").bounding_box()["height"] > folded
+    page.click("#modes .members summary")
+    page.click("#modes .members button >> text=t6")
+    assert page.inner_text("#run-title") == "t6"
+    page.keyboard.press("Escape")
+
+
+def fits_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.evaluate("scrollTo(0, 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    box = page.locator("#cost").bounding_box()
+    assert box["y"] + box["height"] < 700
+    assert page.locator("#failing tbody th").first.bounding_box()["width"] >= 160
 
 
 def opens_a_run_by_keyboard(page):
@@ -61,7 +83,7 @@ def opens_a_run_by_keyboard(page):
     assert not page.is_visible("#run")
     assert page.inner_text("#regressed :focus") == "1.23"
     page.keyboard.press("Tab")
-    assert page.inner_text(":focus").startswith("Improved")
+    assert page.inner_text(":focus").startswith("Still failing")
 
 
 def keeps_recorded_text_as_text(page):

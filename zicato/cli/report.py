@@ -62,7 +62,8 @@ def report(
     if as_json:
         print_json({"path": path, **vars(found)})
     else:
-        say(f"{found.verdict.title}.\nWrote {path}" if path else text.rstrip("\n"))
+        title = (found.verdict.alarm or found.verdict).title
+        say(f"{title}.\nWrote {path}" if path else text.rstrip("\n"))
     if launch and path:
         click.launch(path.absolute().as_uri())
 

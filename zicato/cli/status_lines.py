@@ -1,16 +1,23 @@
 """What `status` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from zicato.cli.terminal import Toned, labelled
-from zicato.cli.views import SHOWN, edit_lines, next_line
-from zicato.reports.figures import dollars, duration, gate_figures, moment, spending
-from zicato.reports.status import Status
+from zicato.cli.views import SHOWN, next_line
+from zicato.reports.costs import cap_text
+from zicato.reports.evolves import cause
+from zicato.reports.figures import duration, gist, moment
+from zicato.reports.gains import gain_rows
+from zicato.reports.offer import EditRow
+from zicato.reports.status import Status, Unapplied
 from zicato.text import count, one_line
 
 
 def status_lines(status: Status, workspace: Path) -> Iterator[str]:
+    if alarm := status.alarm:
+        yield Toned(f"{alarm.title}.", "bad" if alarm.regressed else "warning")
+        yield f"{alarm.why}\n"
     if status.epoch:
         yield from labelled(_standing(status))
     else:
@@ -21,38 +28,58 @@ def status_lines(status: Status, workspace: Path) -> Iterator[str]:
     if status.drifted:
         parts = " and ".join(status.drifted)
         yield Toned(f"\nThe {parts} changed; the next evolve opens a new epoch.", "warning")
-    for carried, origin in ((True, "carried from earlier epochs"), (False, "of the champion")):
-        if diffs := [edit.diff for edit in status.unapplied if edit.carried == carried]:
-            yield Toned(f"\nNever applied: {count(len(diffs), 'edit')} {origin}", "warning")
-            yield from edit_lines(diffs)
-    if status.barred:
-        left = count(len(status.barred), "edit")
-        yield Toned(f"\nRolled back, but still in your files: {left}", "warning")
-        yield from edit_lines(status.barred)
+    yield from _files(status)
     if not status.busy:
-        steps = ["diff", "apply"] if status.unapplied or status.barred else ["evolve"]
         yield ""
-        yield next_line(workspace, *(["doctor"] if status.problems else steps))
+        yield next_line(workspace, *status.commands)
 
 
 def _standing(status: Status) -> Iterator[tuple[str, str]]:
     yield "Epoch", f"{status.epoch} ({'closed' if status.closed else 'open'})"
     if status.goal:
         yield "Goal", one_line(status.goal)
-    beat = f", which beat {status.promotion.champion}" if status.promotion else ""
-    yield "Champion", f"{status.champion}{beat}{', after a rollback' * status.rolled_back}"
+    champion = str(status.champion)
     if status.promotion:
-        yield from gate_figures(status.promotion)[:2]
+        champion += f", which beat {status.promotion.champion}"
+    if status.rolled_back:
+        champion += ", after a rollback"
+    yield "Champion", champion
     if evolve := status.evolve:
-        spent = spending(evolve.runs, evolve.unmeasured, evolve.proposals, evolve.usd)
-        caps = f"{count(evolve.caps.runs, 'run')}, {dollars(evolve.caps.usd)}"
+        caps = f"{count(evolve.caps.runs, 'run')}, {cap_text(evolve.caps.usd, ())}"
         doing = f" ({status.phase})" if status.phase else ""
         took = f"{duration(evolve.seconds)} from {moment(evolve.started_at)}"
-        yield "Evolve", f"{evolve.state}{doing}, {took}"
-        if evolve.detail or evolve.stop_reason not in ("", evolve.state):
-            yield "Outcome", one_line(evolve.detail or evolve.stop_reason, 200)
-        yield "Spent", f"{spent}, of {caps}"
+        yield "Evolve", f"{'failed' if evolve.failed else evolve.state}{doing}, {took}"
+        if why := cause(evolve):
+            yield "Outcome", why
+        yield "Spent", f"{evolve.spent}, of {caps}"
     if status.open_gate:
         yield "At the gate", status.open_gate
     if status.busy:
         yield "Busy", status.busy
+
+
+def _files(status: Status) -> Iterator[str]:
+    carried = [edit for edit in status.unapplied if edit.carried]
+    own = [edit for edit in status.unapplied if not edit.carried]
+    yield from _edits("Never applied: {} carried from earlier epochs", carried)
+    yield from _edits("Never applied: {} of the champion", own)
+    if status.gain:
+        whose = "What they gain" if status.unapplied else "What the edits in your files gained"
+        yield Toned(f"\n{whose}", "heading")
+        yield from labelled(gain_rows(status.gain), "  ")
+    yield from _edits("Rejected or rolled back, but still in your files: {}", status.unwanted)
+    yield from _edits("Removed from your files, and so rejected: {}", status.deleted)
+    if status.conflicts:
+        yield Toned("\n`apply` would stop, since it meets your own changes:", "bad")
+        yield from (f"  {gist(each.diff)} ({each.why})" for each in status.conflicts[:SHOWN])
+    if unproven := status.unproven:
+        yield from _edits(f"Unproven: {unproven.generation}, with {{}}", unproven.edits)
+        yield f"  Its estimated gain is {unproven.estimate}; {unproven.to_prove}."
+
+
+def _edits(title: str, edits: Sequence[EditRow | Unapplied]) -> Iterator[str]:
+    if edits:
+        yield Toned("\n" + title.format(count(len(edits), "edit")), "warning")
+        yield from (f"  {edit.id}  {gist(edit.diff)}" for edit in edits[:SHOWN])
+    if (more := len(edits) - SHOWN) > 0:
+        yield f"  … and {more:,} more"

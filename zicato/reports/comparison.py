@@ -42,6 +42,7 @@ class EntryRow:
     id: str
     trend: Trend
     change: float  # in loss
+    against: str  # the generation from which it changed
     holdout: bool
     example: bool  # whether `after` holds it as a worked example
     cells: dict[str, Cell]  # by generation
@@ -51,11 +52,16 @@ class EntryRow:
 class Comparison:
     before: str
     after: str | None  # None: only one version was measured
+    previous: str  # the champion that `after` met at its gate; with one promotion, `before`
     baseline: Slice  # of `before`
     columns: list[str]
     modes: list[ModeChange]
     tags: list[TagChange]
     entries: list[EntryRow]
+
+    @property
+    def latest(self) -> str:
+        return self.after or self.before
 
     def having(self, trend: Trend) -> list[EntryRow]:
         return [row for row in self.entries if row.trend == trend]
@@ -67,18 +73,23 @@ def compare(
     after: str | None,
     entries: Mapping[str, Entry],
     *,
+    previous: str,
     worst: float,
     holdout: Collection[str],
     examples: Collection[str],
 ) -> Comparison:
     """`runs` are each version's measured runs."""
-    old, new = runs[before], runs[after] if after else ()
+    old = runs[before]
+    new = runs[after] if after else ()
     if new:  # on the same entries, or the two sides would speak of different boards
         shared = {run.entry_id for run in old} & {run.entry_id for run in new}
-        old, new = ([run for run in side if run.entry_id in shared] for side in (old, new))
+        old = [run for run in old if run.entry_id in shared]
+        new = [run for run in new if run.entry_id in shared]
     grouping = Grouping([*old, *new], entries)
-    first, second = profile(old, entries, grouping), profile(new, entries, grouping)
-    was, now = ({mode.mode: mode for mode in side.modes} for side in (first, second))
+    first = profile(old, entries, grouping)
+    second = profile(new, entries, grouping)
+    was = {mode.mode: mode for mode in first.modes}
+    now = {mode.mode: mode for mode in second.modes}
     modes = [ModeChange(mode, was.get(mode), now.get(mode)) for mode in was | now]
     modes.sort(key=lambda m: -max(side.loss for side in (m.before, m.after) if side))
     tags = [TagChange(tag, part, second.tags.get(tag)) for tag, part in first.tags.items()]
@@ -88,12 +99,13 @@ def compare(
     rows = []
     for id in entries:
         own = {name: column[id] for name, column in cells.items() if id in column}
-        trend, change = _trend(own.get(before), own.get(after or before), NOTICEABLE * worst)
-        rows.append(EntryRow(id, trend, change, id in holdout, id in examples, own))
+        trend, change, against = _trend(own, before, previous, after or before, NOTICEABLE * worst)
+        rows.append(EntryRow(id, trend, change, against, id in holdout, id in examples, own))
     rows.sort(key=lambda row: -abs(row.change) if row.trend in ("regressed", "improved") else 0)
     return Comparison(
         before=before,
         after=after,
+        previous=previous,
         baseline=Slice(first.entries, first.loss or 0.0, first.score),
         columns=list(runs),
         modes=modes,
@@ -116,10 +128,18 @@ def _cell(losses: Mapping[str, float]) -> Cell:
     return Cell(mean, len(losses), shown)
 
 
-def _trend(old: Cell | None, new: Cell | None, noticeable: float) -> tuple[Trend, float]:
-    if not old or not new:
-        return "unmeasured", 0.0
-    change = new.loss - old.loss
-    if abs(change) >= noticeable:
-        return "regressed" if change > 0 else "improved", change
-    return "failing" if new.loss >= noticeable else "clean", change
+def _trend(
+    cells: Mapping[str, Cell], before: str, previous: str, after: str, noticeable: float
+) -> tuple[Trend, float, str]:
+    """An entry has regressed if it did better under either earlier generation."""
+    if after not in cells:
+        return "unmeasured", 0.0, before
+    loss = cells[after].loss
+    changes = {name: loss - cells[name].loss for name in (previous, before) if name in cells}
+    for name, change in changes.items():
+        if change >= noticeable:
+            return "regressed", change, name
+    change = changes.get(before, 0.0)
+    if loss >= noticeable:
+        return "failing", change, before
+    return "improved" if change <= -noticeable else "clean", change, before

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from zicato.text import count, markdown, one_line
+from zicato.workspace.records import RunCost
 
 NO_FIGURE = "-"
 GIST_LENGTH = 96  # with its indent, a line of 100 columns
@@ -67,8 +68,12 @@ def moment(at: float) -> str:
 
 
 def spending(runs: int, unmeasured: int, proposals: int, usd: float) -> str:
+    return f"{work_done(runs, unmeasured, proposals)}, {dollars(usd)}"
+
+
+def work_done(runs: int, unmeasured: int, proposals: int) -> str:
     lost = f" ({unmeasured:,} unmeasured)" if unmeasured else ""
-    return f"{count(runs, 'run')}{lost}, {count(proposals, 'proposal')}, {dollars(usd)}"
+    return f"{count(runs, 'run')}{lost}, {count(proposals, 'proposal')}"
 
 
 def gate_figures(gate: Gains) -> list[tuple[str, str]]:
@@ -79,6 +84,18 @@ def gate_figures(gate: Gains) -> list[tuple[str, str]]:
         ("Held-out fall in loss", gate.holdout_gain and with_interval(gate.holdout_gain)),
     ]
     return [(name, text) for name, text in rows if text]
+
+
+def cost_figures(before: RunCost | None, after: RunCost | None) -> list[tuple[str, str]]:
+    """What one run costs on each side. Dollars and tokens are left out where none were seen."""
+    if not before or not after:
+        return []
+    rows = []
+    if before.usd or after.usd:
+        rows.append(("Dollars a run", f"${before.usd:.5f} → ${after.usd:.5f}"))
+    if before.tokens or after.tokens:
+        rows.append(("Tokens a run", f"{before.tokens:,.0f} → {after.tokens:,.0f}"))
+    return [*rows, ("Latency", f"{before.seconds:.2f} s → {after.seconds:.2f} s")]
 
 
 def gist(diff: str) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from jinja2.utils import htmlsafe_json_dumps
 
@@ -12,13 +12,22 @@ from zicato.redact import redact
 from zicato.reports import REPORT_FILE
 from zicato.reports.comparison import Comparison, Trend
 from zicato.reports.conversation import Step, expects, recorded_steps
+from zicato.reports.costs import cost_text
+from zicato.reports.figures import cost_figures
+from zicato.reports.offer import by_effect
 from zicato.reports.page import TEMPLATES, render_page
 from zicato.reports.report import Report, gather
 from zicato.reports.samples import entries_for
 from zicato.text import clip, printable
+from zicato.workspace.history import run_number
+from zicato.workspace.known_edits import epochs_up_to
+from zicato.workspace.records import RunFinished
 from zicato.workspace.store import Epoch, Workspace
 
-MAX_RUNS = 1500
+MAX_RUNS = 1500  # whole conversations
+MAX_CELLS = 1200  # for each trend's table
+BRIEF_LENGTH = 100
+EDIT_CHARACTERS = 240_000  # for each list of edits
 RUN_BYTES = 1_800_000  # for all conversations together
 MAX_STEPS = 80
 STEP_LENGTH = 1500
@@ -39,46 +48,59 @@ def html_text(report: Report, epoch: Epoch) -> str:
         script=(TEMPLATES / "report.js").read_text(encoding="utf-8"),
         report=report,
         runs=runs,
+        rows_by_id={row.id: row for row in report.comparison.entries} if report.comparison else {},
         max_modes=MODES,
+        max_cells=MAX_CELLS,
+        edit_characters=EDIT_CHARACTERS,
+        cost_figures=cost_figures,
+        cost_text=cost_text,
+        by_effect=by_effect,
     )
 
 
 def _conversations(comparison: Comparison, epoch: Epoch) -> dict[str, Any]:
-    """As many as fit, the most telling first."""
-    finished = {run.run_id: run for run in epoch.history.runs}
+    """Every run that the page can open: whole for as many as fit, and then in brief."""
+    finished = {run.run_id: run for run in (*epoch.history.carried, *epoch.history.runs)}
+    epochs = epochs_up_to(epoch)
+    shown = {cell.run_id: name for row in comparison.entries for name, cell in row.cells.items()}
     found: dict[str, Any] = {}
     room = RUN_BYTES
-    wanted = list(dict.fromkeys(_wanted(comparison)))[:MAX_RUNS]
+    wanted = list(dict.fromkeys(_wanted(comparison)))
     entries = entries_for(epoch, finished[wanted[0]]) if wanted else {}
-    for run_id in wanted:
+    for number, run_id in enumerate(wanted):
         run = finished[run_id]
-        told = recorded_steps(epoch, run)
-        if not told:
-            continue
+        about = {"entry": run.entry_id, "of": shown.get(run_id, run.candidate), "loss": run.loss}
+        home = [each for each in epochs if each.info.counter <= run_number(run_id)][-1]
+        told = recorded_steps(home, run) if room > 0 and number < MAX_RUNS else []
         if (cut := len(told) - MAX_STEPS) > 0:
             half = MAX_STEPS // 2
             told[half:-half] = [Step("cut", f"{cut:,} steps are left out here")]
-        about = {"entry": run.entry_id, "of": run.candidate, "loss": run.loss}
-        about["expects"] = expects(entries.get(run.entry_id))
-        fields = _shortened({**about, "steps": list(map(dataclasses.asdict, told))})
-        room -= len(htmlsafe_json_dumps(fields))
-        if room < 0:
-            break
-        found[run_id] = fields
+        steps = list(map(dataclasses.asdict, told or _in_brief(run)))
+        wish = expects(entries.get(run.entry_id)) if told else ""
+        found[run_id] = _shortened({**about, "expects": wish, "steps": steps, "brief": not told})
+        room -= len(htmlsafe_json_dumps(found[run_id]))
     return found
 
 
-def _wanted(comparison: Comparison) -> Iterator[str]:
-    def of_entries(*trends: Trend) -> Iterator[str]:
-        rows = [row for trend in trends for row in comparison.having(trend)]
-        return (cell.run_id for row in rows for cell in row.cells.values())
+def _in_brief(run: RunFinished) -> list[Step]:
+    """What the journal has of a run whose events do not fit, or have been freed."""
+    steps = [Step("agent", clip(run.reply, BRIEF_LENGTH))]
+    if worst := max(run.symptoms, key=lambda symptom: symptom.loss, default=None):
+        steps.append(Step("check", clip(f"{worst.kind}: {worst.text}", BRIEF_LENGTH), failed=True))
+    return steps
 
-    regressions = list(of_entries("regressed"))
-    yield from regressions[:40]
+
+def _wanted(comparison: Comparison) -> Iterator[str]:
+    """The most telling first: each failure, before any run that is only there to compare."""
+    most = MAX_CELLS // len(comparison.columns)
+    rows = {trend: comparison.having(trend)[:most] for trend in get_args(Trend)}
+    yield from (cell.run_id for row in rows["regressed"][:20] for cell in row.cells.values())
     for mode in comparison.modes[:MODES]:
         yield from (side.example for side in (mode.before, mode.after) if side)
-    yield from regressions
-    yield from of_entries("failing", "improved", "unmeasured", "clean")
+    for row in (*rows["regressed"], *rows["failing"]):
+        yield row.cells[comparison.latest].run_id
+    for trend in ("regressed", "failing", "improved", "unmeasured", "clean"):
+        yield from (cell.run_id for row in rows[trend] for cell in row.cells.values())
 
 
 def _shortened(value: Any) -> Any:

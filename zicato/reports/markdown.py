@@ -2,38 +2,49 @@
 
 from collections.abc import Iterator, Sequence
 
-from zicato.reports.comparison import Comparison
+from zicato.redact import redact
+from zicato.reports.comparison import Comparison, EntryRow
 from zicato.reports.figures import (
     NO_FIGURE,
     duration,
     figure,
-    gate_figures,
     gist,
     markdown_table,
-    spending,
     with_interval,
 )
-from zicato.reports.report import EditRow, Report
+from zicato.reports.gains import gain_rows
+from zicato.reports.offer import EditRow, by_effect
+from zicato.reports.report import Report
 from zicato.text import clip, code_block, count, markdown, one_line
 
 # GitHub takes 65,536 characters as a pull request's text.
 ROWS = 15
 CELL = 120
 DIFF_LENGTH = 15_000
+LISTED_IDS = 1000
 
 
 def pull_request_text(report: Report) -> str:
-    parts = [f"## {markdown(report.verdict.title)}", *_verdict(report), *_details(report, "###")]
-    parts.append(f"Measured by zicato in epoch {markdown(report.epoch)}.")
-    parts.append(f"<!-- edits: {','.join(edit.id for edit in report.edits)} -->")
+    """It describes what `apply` would do. The last line lists those edits for a program to read."""
+    offer = report.offer
+    edits = offer.edits if offer else report.edits
+    parts = [*_alarm(report, "##"), f"## {_text(report.verdict.title)}", *_verdict(report)]
+    parts += _changes(by_effect(edits), offer.diff if offer else report.diff, "###")
+    if offer and offer.removed:
+        rows = [(edit.id, gist(edit.diff), edit.fate) for edit in offer.removed]
+        parts += ["### Taken out", *_table(["Id", "Edit", "Why"], rows)]
+    parts += _details(report, "###")
+    parts.append(f"Measured by zicato in epoch {_text(report.epoch)}.")
+    parts.append(f"<!-- edits: {','.join(edit.id for edit in edits[:LISTED_IDS])} -->")
     return _joined(parts)
 
 
 def analysis_text(report: Report) -> str:
     parts = [f"# Analysis of {markdown(report.epoch)}"]
-    parts += [f"Goal: {markdown(report.goal)}"] if report.goal else []
-    parts += [f"The champion is {report.champion}.", f"## {markdown(report.verdict.title)}"]
-    parts += _verdict(report)
+    if report.goal:
+        parts.append(f"Goal: {_text(report.goal)}")
+    parts += [f"The champion is {report.champion}.", *_alarm(report, "##")]
+    parts += [f"## {_text(report.verdict.title)}", *_verdict(report)]
     if report.gates:
         rows = [
             (g.challenger, g.champion, g.gain and with_interval(g.gain), g.decision, g.reason)
@@ -43,33 +54,50 @@ def analysis_text(report: Report) -> str:
             "## Gates",
             *_table(["Challenger", "Against", "Fall in loss", "Decision", "Why"], rows),
         ]
-    return _joined([*parts, *_details(report, "##")])
+    return _joined([*parts, *_changes(report.edits, report.diff, "##"), *_details(report, "##")])
 
 
 def _joined(parts: Sequence[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def _text(text: str, limit: int = 400) -> str:
+    """Keys are masked first, since escaping would hide them."""
+    return markdown(redact(text), limit)
+
+
+def _alarm(report: Report, level: str) -> Iterator[str]:
+    if alarm := report.verdict.alarm:
+        yield f"{level} {_text(alarm.title)}"
+        yield _text(alarm.why)
+
+
 def _verdict(report: Report) -> Iterator[str]:
-    yield markdown(report.verdict.why)
-    rows = []
-    if gain := report.verdict.gain:
-        gates = f", added over {gain.gates} gates" if gain.gates > 1 else ""
-        sides = f"{gain.challenger} against {gain.champion}"
-        rows += [("Compared", f"{sides}, on {count(gain.pairs, 'fresh pair')} of runs{gates}")]
-        rows += gate_figures(gain)
+    yield _text(report.verdict.why, 800)
+    rows = gain_rows(report.verdict.gain) if report.verdict.gain else []
     if evolve := report.evolve:
-        spent = spending(evolve.runs, evolve.unmeasured, evolve.proposals, evolve.usd)
-        rows.append(("Cost of the latest evolve", f"{spent}, {duration(evolve.seconds)}"))
+        rows.append(
+            ("Cost of the latest evolve", _text(f"{evolve.spent}, {duration(evolve.seconds)}"))
+        )
+    for why, runs in list(report.unmeasured.items())[:3]:
+        rows.append((f"{count(runs, 'run')} not measured", _text(why, CELL)))
     yield "\n".join(f"- **{name}:** {text}" for name, text in rows)
 
 
-def _details(report: Report, level: str) -> Iterator[str]:
-    if report.edits:
+def _changes(edits: Sequence[EditRow], diff: str, level: str) -> Iterator[str]:
+    if edits:
         yield f"{level} What changed"
-        rows = [(gist(edit.diff), edit.hypothesis, _effect(edit)) for edit in report.edits]
-        yield from _table(["Edit", "Hypothesis", "Estimated fall in loss"], rows)
-        yield code_block(clip(report.diff, DIFF_LENGTH), "diff")
+        rows = [(edit.id, gist(edit.diff), edit.hypothesis, _effect(edit)) for edit in edits]
+        yield from _table(["Id", "Edit", "Hypothesis", "Estimated fall in loss"], rows)
+    if diff:
+        yield code_block(clip(diff, DIFF_LENGTH), "diff")
+
+
+def _details(report: Report, level: str) -> Iterator[str]:
+    if unproven := report.unproven:
+        yield f"{level} Unproven, and not included: {unproven.generation}"
+        yield _text(f"Its estimated gain is {unproven.estimate}; {unproven.to_prove}.")
+        yield from _table(["Id", "Edit"], [(edit.id, gist(edit.diff)) for edit in unproven.edits])
     if report.comparison:
         yield from _comparison(report.comparison, level)
     if report.dropped:
@@ -86,10 +114,7 @@ def _comparison(comparison: Comparison, level: str) -> Iterator[str]:
     header = [f"Loss of {name}" for name in names]
     sections: dict[str, list[tuple[str, ...]]] = {
         "Regressions": [
-            (
-                row.id,
-                *(f"{row.cells[n].loss:.3f} in {count(row.cells[n].runs, 'run')}" for n in names),
-            )
+            (row.id, *(_cell(row, name, comparison) for name in (row.against, comparison.latest)))
             for row in comparison.having("regressed")
         ],
         "Failure modes": [
@@ -112,8 +137,16 @@ def _comparison(comparison: Comparison, level: str) -> Iterator[str]:
         )
 
 
+def _cell(row: EntryRow, name: str, comparison: Comparison) -> str:
+    cell = row.cells[name]
+    whose = "" if name in (comparison.before, comparison.after) else f" of {name}"
+    return f"{cell.loss:.3f} in {count(cell.runs, 'run')}{whose}"
+
+
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    cells = ([one_line(str(cell or NO_FIGURE), CELL) for cell in row] for row in rows[:ROWS])
+    cells = (
+        [one_line(redact(str(cell or NO_FIGURE)), CELL) for cell in row] for row in rows[:ROWS]
+    )
     yield markdown_table(header, cells)
     if len(rows) > ROWS:
         yield f"… and {len(rows) - ROWS:,} more."

@@ -1,6 +1,7 @@
 """HTML pages that need nothing but themselves. A page's template extends `page.html`."""
 
 import base64
+import functools
 import hashlib
 from pathlib import Path
 
@@ -15,8 +16,15 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 def render_page(template: Path, *, script: str = "", **context: object) -> str:
     """Every value is escaped, and the page's policy lets only `script` run and nothing load."""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _environment(template.parent).get_template(template.name)
+    return page.render(script=script, digest=digest, **context)
+
+
+@functools.cache  # to compile a template takes longer than to fill it
+def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, TEMPLATES]),
+        loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
@@ -33,8 +41,7 @@ def render_page(template: Path, *, script: str = "", **context: object) -> str:
         figures.with_interval,
     ]
     environment.filters |= {helper.__name__: helper for helper in helpers}
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return environment.get_template(template.name).render(script=script, digest=digest, **context)
+    return environment
 
 
 def _as_text(value: object) -> object:

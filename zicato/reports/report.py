@@ -8,12 +8,29 @@ from zicato.contract.board import Board
 from zicato.redact import redact
 from zicato.reports.comparison import Comparison, compare
 from zicato.reports.evolves import Evolve, latest_evolve
-from zicato.reports.samples import generation_runs, live_entries, measurements, project_root
+from zicato.reports.nights import Night, nights
+from zicato.reports.offer import (
+    Candidate,
+    EditRow,
+    Offer,
+    barred_why,
+    by_effect,
+    candidate_of,
+    edit_row,
+    offer_of,
+)
+from zicato.reports.samples import (
+    generation_runs,
+    live_entries,
+    live_project,
+    measurements,
+    project_root,
+)
 from zicato.reports.verdict import Verdict, verdict
+from zicato.workspace.carrying import shown_tasks
 from zicato.workspace.history import History
+from zicato.workspace.known_edits import champions, epochs_up_to
 from zicato.workspace.records import (
-    Applied,
-    EditRecord,
     EpochOpened,
     Estimate,
     GateClosed,
@@ -21,21 +38,10 @@ from zicato.workspace.records import (
     ProposalFinished,
     Refusal,
 )
-from zicato.workspace.store import Epoch
+from zicato.workspace.store import Epoch, Workspace
 from zicato.workspace.taking import tree_diff
 
 MAX_COLUMNS = 8
-MAX_EPOCHS = 14
-
-
-@dataclass(frozen=True)
-class EditRow:
-    id: str
-    hypothesis: str
-    mode: str
-    diff: str
-    effect: Estimate | None  # the fall in loss, as the search estimated it
-    fate: str
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,6 @@ class Refused:
     times: int
 
 
-@dataclass(frozen=True)
-class Standing:
-    """A generation's loss at a gate."""
-
-    epoch: str
-    generation: str
-    loss: float
-    decision: str  # or baseline
-
-
 @dataclass(frozen=True, kw_only=True)
 class Report:
     project: str
@@ -62,15 +58,19 @@ class Report:
     goal: str
     written_at: float
     champion: str
-    applied: bool  # whether `apply` has taken the champion
+    applied: bool  # whether the champion has edits, and the files have them
     verdict: Verdict
+    offer: Offer | None  # None while the live files are not valid
+    problems: list[str]  # of the live files
+    unproven: Candidate | None
     evolve: Evolve | None
+    unmeasured: dict[str, int]  # the latest evolve's unmeasured runs, by cause
     gates: list[GateClosed]
     false_promotion_rate: float
     worst_loss: float
-    losses: list[Standing]
+    nights: list[Night]
     diff: str  # the champion against the files that the epoch began with
-    edits: list[EditRow]
+    edits: list[EditRow]  # likewise
     dropped: list[EditRow]
     refused: list[Refused]
     comparison: Comparison | None
@@ -78,87 +78,102 @@ class Report:
 
 def gather(epoch: Epoch, epochs: list[Epoch], holder: str | None = None) -> Report:
     """`holder` is whoever has the workspace's lock."""
-    history, trees = epoch.history, epoch.generations
-    earlier = [other for other in epochs if other.info.number < epoch.info.number][-MAX_EPOCHS:]
+    history = epoch.history
+    earlier = [other for other in epochs if other.info.number < epoch.info.number]
+    latest = epochs[-1] if epochs and epochs[-1].id != epoch.id else epoch
+    project, problems = live_project(Workspace(epoch.folder.parents[1]))
+    offer = offer_of(epoch, latest, project) if project else None
+    unproven = candidate_of(epoch, latest, project)
     evolve = latest_evolve(epoch, holder)
-    comparison = _comparison(epoch)
+    trend = nights([*earlier, epoch], holder)  # before the comparison, which needs its carried runs
     commits = epoch.info.source, history.generations[history.champion].commit
     own = set(history.lineage(history.champion))
     edits = [
-        _edit_row(record, history, "promoted" if record.id in own else "carried")
+        edit_row(record, history, "promoted" if record.id in own else "carried")
         for record in history.champion_edits()
     ]
+    shown = {row.id for row in (*edits, *(unproven.edits if unproven else ()))}
     return Report(
         project=project_root(epoch).name,
         epoch=epoch.id,
         goal=epoch.info.goal,
         written_at=time.time(),
         champion=history.champion,
-        applied=[record.generation for record in history.all(Applied)][-1:] == [history.champion],
-        verdict=verdict(history, evolve),
+        applied=bool(edits and offer and not offer.changes_files),
+        verdict=verdict(history, evolve, offer, unproven),
+        offer=offer,
+        problems=problems,
+        unproven=unproven,
         evolve=evolve,
+        unmeasured=_unmeasured(history, evolve),
         gates=history.all(GateClosed),
         false_promotion_rate=epoch.scoring.false_promotion_rate,
         worst_loss=epoch.scoring.worst_loss,
-        losses=[standing for each in (*earlier, epoch) for standing in _standings(each)],
-        diff=redact(tree_diff(*map(trees.tree, commits))) if edits else "",
-        edits=_by_effect(edits),
-        dropped=_by_effect(_dropped(history)),
+        nights=trend,
+        diff=redact(tree_diff(*map(epoch.generations.tree, commits))) if edits else "",
+        edits=by_effect(edits),
+        dropped=by_effect(row for row in _dropped(history) if row.id not in shown),
         refused=_refused(history),
-        comparison=comparison,
+        comparison=_comparison(epoch, offer, unproven),
     )
 
 
-def _comparison(epoch: Epoch) -> Comparison | None:
-    """v0 against the champion or, while v0 is champion, against the latest challenger."""
-    history, board = epoch.history, epoch.board
+def _comparison(epoch: Epoch, offer: Offer | None, unproven: Candidate | None) -> Comparison | None:
+    history = epoch.history
+    board = epoch.board
     runs = {name: own for name, own in generation_runs(history).items() if own}
-    if not runs and (batches := measurements(history)):
-        runs = {batches[-1][0].candidate: batches[-1]}
+    if runs:
+        before, previous, after = _sides(history, list(runs), offer, unproven)
+    elif batches := measurements(history):
+        before = previous = after = batches[-1][0].candidate
+        runs = {before: batches[-1]}
         board = Board(tuple(live_entries(epoch).values()))
-    if not runs:
+    else:
         return None
-    before, latest = next(iter(runs)), list(runs)[-1]
-    after = (
-        latest if history.champion == before or history.champion not in runs else history.champion
-    )
-    shown = {before, after, *list(runs)[2 - MAX_COLUMNS :]}
+    reigned = [name for name in runs if name in champions(history)]
+    shown = {before, previous, after, *reigned[3 - MAX_COLUMNS :]}
     held = {gate.challenger: gate.examples for gate in history.all(GateOpened)}
     return compare(
         {name: own for name, own in runs.items() if name in shown},
         before,
         after if after != before else None,
         board.by_id,
+        previous=previous,
         worst=epoch.scoring.worst_loss,
-        holdout=board.holdout(epoch.scoring.holdout_fraction),
+        holdout=board.holdout(epoch.scoring.holdout_fraction, shown_tasks(epochs_up_to(epoch))),
         examples=set(held.get(after, ())),
     )
 
 
-def _standings(epoch: Epoch) -> list[Standing]:
-    found: dict[str, Standing] = {}
-    for gate in epoch.outline.all(GateClosed):
-        if gate.champion_loss is not None and gate.challenger_loss is not None:
-            first = Standing(epoch.id, gate.champion, gate.champion_loss, "baseline")
-            found.setdefault(gate.champion, first)
-            found[gate.challenger] = Standing(
-                epoch.id, gate.challenger, gate.challenger_loss, gate.decision
-            )
-    return list(found.values())
+def _sides(
+    history: History, measured: list[str], offer: Offer | None, unproven: Candidate | None
+) -> tuple[str, str, str]:
+    """The generation that the files have, the champion's forerunner, and the champion.
+
+    While no promotion is to be told of, they are the champion, twice, and the unproven candidate.
+    """
+    won = [gate for gate in history.all(GateClosed) if gate.decision == "promoted"]
+    # A champion that a rejection has just made has no runs yet; the one that it came from has.
+    reigned = [name for name in measured if name in champions(history)] or measured
+    after = history.champion if history.champion in measured else reigned[-1]
+    beaten = {gate.challenger: gate.champion for gate in won}.get(after)
+    waits = bool(offer and offer.edits)
+    if unproven and unproven.generation in measured and not (waits and beaten in measured):
+        return after, after, unproven.generation
+    previous = beaten if beaten and beaten in measured else after
+    start = offer.gain.champion if offer and offer.gain else None
+    return start if start and start in measured else previous, previous, after
 
 
-def _edit_row(record: EditRecord, history: History, fate: str) -> EditRow:
-    effect = history.effects.get(record.id, record.prior)
-    diff = redact(record.edit.diff())  # the user's source may hold a key
-    return EditRow(record.id, record.hypothesis, record.mode, diff, effect, fate)
-
-
-def _by_effect(rows: list[EditRow]) -> list[EditRow]:
-    return sorted(rows, key=lambda row: -abs(row.effect.value) if row.effect else 0)
+def _unmeasured(history: History, evolve: Evolve | None) -> dict[str, int]:
+    if not evolve or not evolve.unmeasured:
+        return {}
+    own = (run for run in history.runs if run.purpose != "measure" and run.at >= evolve.started_at)
+    causes = Counter(run.abort_reason for run in own if run.status == "unmeasured")
+    return dict(causes.most_common())
 
 
 def _dropped(history: History) -> list[EditRow]:
-    kept = {record.id for record in history.champion_edits()}
     proposed = {edit.id for proposal in history.all(ProposalFinished) for edit in proposal.edits}
     fates: dict[str, str] = {}
     for gate in history.all(GateClosed):
@@ -167,20 +182,20 @@ def _dropped(history: History) -> list[EditRow]:
     if waiting := history.open_gate:
         edits = history.generations[waiting.challenger].edits
         fates |= dict.fromkeys(edits, f"still at the gate, in {waiting.challenger}")
-    fates |= dict.fromkeys(history.banned, "rolled back")
+    fates |= {id: barred_why(id, history) for id in history.banned}
     return [
-        _edit_row(record, history, fates.get(id) or _why_not(history.effects.get(id)))
+        edit_row(record, history, fates.get(id) or _why_not(history.effects.get(id)))
         for id, record in history.edits.items()
-        if id not in kept and (id in proposed or id in history.effects)
+        if id in proposed or id in history.effects or id in history.rejections
     ]
 
 
 def _why_not(effect: Estimate | None) -> str:
     if effect is None:
-        return "the search ended with no estimate of it"
+        return "not chosen, and not measured by itself"
     if effect.high < 0:
         return "it hurt"
-    return "it helped, but was not among the best set" if effect.low > 0 else "no clear gain"
+    return "it seemed to help, but no gate has tested it" if effect.low > 0 else "no clear gain"
 
 
 def _refused(history: History) -> list[Refused]:

@@ -1,6 +1,8 @@
 """Which runs speak for which version of the agent."""
 
 import bisect
+import functools
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,9 +10,10 @@ from pathlib import Path
 
 from zicato.contract.board import read_board
 from zicato.contract.entry import Entry
+from zicato.contract.project import Project, load_project, project_environment
 from zicato.errors import InvalidInput
-from zicato.workspace.history import History
-from zicato.workspace.records import MeasureStarted, RunFinished, RunLabel
+from zicato.workspace.history import History, run_number
+from zicato.workspace.records import ChampionChanged, MeasureStarted, RunFinished, RunLabel
 from zicato.workspace.store import Epoch, Workspace
 
 
@@ -22,14 +25,20 @@ class Sample:
     entries: Mapping[str, Entry]
 
 
-def generation_runs(history: History) -> dict[str, list[RunFinished]]:
-    """The measured runs that evolves made of each generation as it is, with no edits on trial."""
-    found: dict[str, list[RunFinished]] = {name: [] for name in history.generations}
-    for run in history.runs:
-        pure = run.purpose == "gate" or (run.purpose == "search" and not run.edits)
-        if pure and run.loss is not None:
-            found[run.candidate].append(run)
-    return found
+def generation_runs(history: History, until: float = math.inf) -> dict[str, list[RunFinished]]:
+    """The measured runs that evolves made of each generation, since the agent last changed.
+
+    A search run counts for the generation that has just the edits that it had on trial.
+    """
+    changes = [change for change in history.all(ChampionChanged) if change.at <= until]
+    first = run_number(changes[-1].first_run) if changes else 0
+    version = functools.cache(history.version)
+    found = defaultdict(list)
+    for run in (*history.carried, *history.runs):
+        usable = run.purpose != "measure" and run.side != "control" and run.loss is not None
+        if usable and run.at <= until and run_number(run.run_id) >= first:
+            found[version(run.candidate, run.edits)].append(run)
+    return {name: found[version(name)] for name in history.generations}
 
 
 def measurements(history: History) -> list[list[RunFinished]]:
@@ -70,6 +79,16 @@ def live_entries(epoch: Epoch) -> dict[str, Entry]:
         return epoch.board.by_id | read_board(project_root(epoch) / "board.jsonl").by_id
     except InvalidInput:  # it is being edited, and the records can be read without it
         return epoch.board.by_id
+
+
+def live_project(workspace: Workspace) -> tuple[Project | None, list[str]]:
+    """The live files, or what is wrong with them. The records can be read either way."""
+    try:
+        with project_environment(workspace.root):
+            project = load_project(workspace.root, workspace.path)
+    except InvalidInput as error:
+        return None, list(error.problems)
+    return project, []
 
 
 def project_root(epoch: Epoch) -> Path:

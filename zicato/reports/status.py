@@ -1,18 +1,20 @@
 """Where a workspace stands now. It reads no runs that it can do without, and takes no lock."""
 
-import functools
 from dataclasses import dataclass, field
 
-from zicato.contract.project import load_project, project_environment
-from zicato.errors import InvalidInput
+from zicato.contract.settings import no_project
 from zicato.reports.evolves import Evolve, latest_evolve
+from zicato.reports.gains import Gain
+from zicato.reports.offer import Candidate, EditRow, candidate_of, offer_of
+from zicato.reports.samples import live_project
+from zicato.reports.verdict import Alarm, verdict
 from zicato.workspace.epochs import drifted
 from zicato.workspace.history import History
 from zicato.workspace.records import (
-    EpochOpened,
     EvolveStarted,
     GateClosed,
     ProposalStarted,
+    Refusal,
     RolledBack,
     SearchFinished,
 )
@@ -39,32 +41,39 @@ class Status:
     busy: str | None = None
     phase: str | None = None  # of a running evolve
     evolve: Evolve | None = None
+    regressed: bool = False
+    alarm: Alarm | None = None
     promotion: GateClosed | None = None  # the gate that the champion came through
+    gain: Gain | None = None  # of the unapplied edits, or else of those applied in this epoch
     open_gate: str | None = None  # its challenger
     drifted: list[str] = field(default_factory=list)
     unapplied: list[Unapplied] = field(default_factory=list)
+    unproven: Candidate | None = None
     rolled_back: bool = False  # since the latest gate
-    barred: list[str] = field(default_factory=list)  # rolled back, and still in the user's files
+    unwanted: list[EditRow] = field(default_factory=list)  # barred, and still in the user's files
+    barred: list[str] = field(default_factory=list)  # their diffs
+    deleted: list[EditRow] = field(default_factory=list)  # by the user, since the latest evolve
+    conflicts: list[Refusal] = field(default_factory=list)  # that would stop `apply`
     problems: list[str] = field(default_factory=list)  # of the live files
+    commands: tuple[str, ...] = ("evolve",)  # to type next
 
 
 def status(workspace: Workspace) -> Status:
     # Asked first: an evolve that ends meanwhile is then seen as finished, never as killed.
     found = Status(busy=workspace.busy())
-    epoch, project = workspace.latest(), None
-    try:
-        with project_environment(workspace.root):
-            project = load_project(workspace.root, workspace.path)
-        texts = {id: point.text for id, point in project.surface.points.items()}
-    except InvalidInput as error:
-        if not epoch and not (workspace.root / "zicato.toml").exists():
-            raise
-        project, found.problems = None, list(error.problems)
+    epoch = workspace.latest()
+    if not epoch and not (workspace.root / "zicato.toml").exists():
+        raise no_project(workspace.root)
+    project, found.problems = live_project(workspace)
     if not epoch:
+        found.commands = ("evolve",) if project else ("doctor",)
         return found
     history = epoch.outline
-    found.epoch, found.closed, found.goal = epoch.id, history.closed, epoch.info.goal
-    found.champion, found.generations = history.champion, len(history.generations)
+    found.epoch = epoch.id
+    found.closed = history.closed
+    found.goal = epoch.info.goal
+    found.champion = history.champion
+    found.generations = len(history.generations)
     found.evolve = latest_evolve(epoch, found.busy)
     found.open_gate = history.open_gate.challenger if history.open_gate else None
     found.promotion = {g.challenger: g for g in history.all(GateClosed)}.get(history.champion)
@@ -72,21 +81,24 @@ def status(workspace: Workspace) -> Status:
         found.phase = _phase(history)
     turns = [record for record in history.records if isinstance(record, GateClosed | RolledBack)]
     found.rolled_back = bool(turns) and isinstance(turns[-1], RolledBack)
+    found.unproven = candidate_of(epoch, epoch, project)
+    offer = None
     if project:
-        carried = {edit.id for opened in history.all(EpochOpened) for edit in opened.carried}
         found.drifted = drifted(epoch, project)
-        edits = [record for record in history.champion_edits() if not record.edit.is_in(texts)]
-        # A later edit may have replaced an earlier one, which `apply` then has no cause to write.
-        # Nothing came after the newest, and reading the champion's tree is slow.
-        newest = history.generations[history.champion].edits
-        champion = functools.cache(lambda: epoch.surface(history.champion).texts)
+        offer = offer_of(epoch, epoch, project)
         found.unapplied = [
-            Unapplied(record.id, record.hypothesis, record.edit.diff(), record.id in carried)
-            for record in edits
-            if record.id in newest or record.edit.is_in(champion())
+            Unapplied(row.id, row.hypothesis, row.diff, row.fate == "carried")
+            for row in offer.edits
         ]
-        undone = [history.edits[id].edit for id in sorted(history.banned & history.edits.keys())]
-        found.barred = [e.diff() for e in undone if e.is_in(texts) and not e.is_in(champion())]
+        found.unwanted = offer.removed
+        found.barred = [row.diff for row in offer.removed]
+        found.deleted = offer.deleted
+        found.conflicts = offer.conflicts
+    told = verdict(history, found.evolve, offer, found.unproven)
+    found.gain = told.gain
+    found.alarm = told.alarm
+    found.regressed = bool(told.alarm and told.alarm.regressed)
+    found.commands = told.commands
     return found
 
 

@@ -1,102 +1,144 @@
-"""The first screen of a report: is it better, and by how much?"""
+"""The first screen of a report: what happened, what `apply` would do, and what to type next."""
 
-import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from zicato.reports.evolves import Evolve
+from zicato.reports.evolves import Evolve, cause, next_commands
+from zicato.reports.figures import moment
+from zicato.reports.gains import Gain
+from zicato.reports.offer import Candidate, Offer
 from zicato.text import count
 from zicato.workspace.history import History
-from zicato.workspace.records import Estimate, GateClosed, RolledBack
+from zicato.workspace.records import ChampionChanged, EditsRejected, GateClosed, RolledBack
 
-
-@dataclass(frozen=True, kw_only=True)
-class Gain:
-    """What one gate measured, or a chain of them."""
-
-    champion: str
-    challenger: str
-    promoted: bool
-    gates: int
-    pairs: int
-    score_gain: Estimate | None
-    holdout_score_gain: Estimate | None
-    gain: Estimate | None  # the fall in loss
-    holdout_gain: Estimate | None
+_ENDINGS = {
+    "running": "The evolve is still running.",
+    "interrupted": "The evolve was cut short; the next one goes on from its records.",
+}
 
 
 @dataclass(frozen=True)
+class Alarm:
+    """The champion no longer does as it did, though its files are the same."""
+
+    title: str
+    why: str
+    regressed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
     title: str
     why: str
     tone: str
     gain: Gain | None
+    alarm: Alarm | None
+    commands: tuple[str, ...]  # to type next, each without its `zicato`
 
 
-def verdict(history: History, evolve: Evolve | None) -> Verdict:
-    champion, chain = history.champion, promotions(history)
-    standing = total_gain(chain)
-    if not evolve:
-        return Verdict("No evolve has run in this epoch", "", "quiet", None)
-    undone = [record for record in history.all(RolledBack) if record.at > evolve.started_at]
-    if undone and not any(gate.at > undone[-1].at for gate in chain):
-        why = f"{count(len(undone[-1].banned), 'edit')} barred from being proposed again."
-        return Verdict(f"Rolled back to {champion}", why, "warning", standing)
-    ending = {
-        "running": "The evolve is still running.",
-        "interrupted": "The evolve was cut short; the next one goes on from its records.",
-        "finished": "",
-    }[evolve.state]
-    if won := [gate for gate in chain if gate in evolve.gates]:
-        edits = count(sum(len(history.generations[g.challenger].edits) for g in won), "edit")
-        why = f"With {edits} it beat {won[0].champion} on fresh runs. {ending}"
-        return Verdict(
-            f"{champion} is better, and was promoted", why.strip(), "good", total_gain(won)
-        )
-    why = evolve.detail or evolve.stop_reason.replace("_", " ")
-    why = why if re.match(r"v\d", why) else why[:1].upper() + why[1:]
-    earlier = "The gains shown are from earlier evolves." if chain and not evolve.gates else ""
-    so_far = " so far" if evolve.state == "running" else ""
+def verdict(
+    history: History, evolve: Evolve | None, offer: Offer | None, candidate: Candidate | None
+) -> Verdict:
+    """`offer` is None while the live files are not valid."""
+    title, why, tone = _headline(history, evolve, offer)
+    alarm = _alarm(history, evolve)
     return Verdict(
-        f"Nothing promoted{so_far}; {champion} stays champion",
-        " ".join(filter(None, [why and f"{why.rstrip('.')}.", ending, earlier])),
-        "warning",
-        total_gain(evolve.gates[-1:]) or standing,
+        title=title,
+        why=" ".join(filter(None, [why, _ENDINGS.get(evolve.state) if evolve else ""])),
+        tone=tone,
+        # What applied edits once gained says nothing of an agent that has changed since.
+        gain=offer.gain if offer and (offer.edits or not alarm) else None,
+        alarm=alarm,
+        commands=_commands(evolve, offer, candidate, alarm),
     )
 
 
-def promotions(history: History) -> list[GateClosed]:
-    """The gates on the way from v0 to the champion."""
-    won = {gate.challenger: gate for gate in history.all(GateClosed)}
-    chain: list[GateClosed] = []
-    while gate := won.get(chain[0].champion if chain else history.champion):
-        chain.insert(0, gate)
-    return chain
+def _headline(history: History, evolve: Evolve | None, offer: Offer | None) -> tuple[str, str, str]:
+    champion = history.champion
+    since = evolve.started_at if evolve else 0
+    turns = [
+        record
+        for record in history.records
+        if record.at >= since
+        and (
+            isinstance(record, RolledBack)
+            or (isinstance(record, EditsRejected) and record.champion and record.at > _end(evolve))
+            or (isinstance(record, GateClosed) and record.decision == "promoted")
+        )
+    ]
+    match turns[-1] if turns else None:
+        case RolledBack(banned=ids):
+            barred = f"{count(len(ids), 'edit')} barred from being proposed again."
+            return f"Rolled back to {champion}", barred, "warning"
+        case EditsRejected(ids=ids):
+            title = f"{champion} is the champion, less {count(len(ids), 'edit')} that you rejected"
+            return title, "", "quiet"
+        case GateClosed():
+            won = [turn for turn in turns if isinstance(turn, GateClosed)]
+            edits = sum(len(history.generations[gate.challenger].edits) for gate in won)
+            why = f"With {count(edits, 'edit')} it beat {won[0].champion} on fresh runs."
+            return f"{champion} is better, and was promoted", why, "good"
+    waits = offer and offer.edits
+    if not evolve:
+        title = f"{champion} waits to be applied" if waits else "No evolve has run in this epoch"
+        return title, "", "quiet"
+    why = _sentence(cause(evolve))
+    if waits:
+        night = f"The latest evolve promoted nothing more. {why}".strip()
+        return f"{champion} is better than your files, and waits to be applied", night, "good"
+    if evolve.failed:
+        return "The evolve failed", why, "bad"
+    so_far = " so far" if evolve.state == "running" else ""
+    return f"Nothing promoted{so_far}; {champion} stays champion", why, "warning"
 
 
-def total_gain(chain: Sequence[GateClosed]) -> Gain | None:
-    if not chain:
+def _end(evolve: Evolve | None) -> float:
+    return evolve.ended_at if evolve and evolve.stop_reason else 0
+
+
+def _sentence(text: str) -> str:
+    if not text:
+        return ""
+    is_name = re.match(r"v\d|\w+[_.]\w", text)
+    return (text if is_name else text[0].upper() + text[1:]).rstrip(".") + "."
+
+
+def _alarm(history: History, evolve: Evolve | None) -> Alarm | None:
+    """A fall stands until the champion changes again. Other news is told for one night."""
+    changes = history.all(ChampionChanged)
+    if not changes or not evolve:
         return None
-    return Gain(
-        champion=chain[0].champion,
-        challenger=chain[-1].challenger,
-        promoted=chain[-1].decision == "promoted",
-        gates=len(chain),
-        pairs=sum(gate.pairs for gate in chain),
-        score_gain=_added([gate.score_gain for gate in chain]),
-        holdout_score_gain=_added([gate.holdout_score_gain for gate in chain]),
-        gain=_added([gate.gain for gate in chain]),
-        holdout_gain=_added([gate.holdout_gain for gate in chain]),
-    )
-
-
-def _added(estimates: Sequence[Estimate | None]) -> Estimate | None:
-    """Gates share no runs, so their errors add in quadrature."""
-    known = [estimate for estimate in estimates if estimate]
-    if len(known) < len(estimates):
+    change = changes[-1]
+    is_new = change.at >= evolve.started_at
+    won = [gate for gate in history.all(GateClosed) if gate.decision == "promoted"]
+    if not is_new and (not change.regressed or any(gate.at > change.at for gate in won)):
         return None
-    value = sum(e.value for e in known)
-    below = math.hypot(*(e.value - e.low for e in known))
-    above = math.hypot(*(e.high - e.value for e in known))
-    return Estimate(value=value, low=value - below, high=value + above)
+    moved = f"its loss went from {change.loss_before:.3f} to {change.loss_after:.3f}"
+    if change.score_before is not None and change.score_before != change.score_after:
+        moved = f"its score went from {change.score_before:.0%} to {change.score_after:.0%}"
+    entries = count(change.entries, "entry", "entries")
+    why = f"On fresh runs of {entries} at {moment(change.at)}, {moved}."
+    title = f"{change.champion} has got better by itself"
+    if change.models_before and not set(change.models_before) >= set(change.models_after):
+        title = "The provider serves another model"
+        why += f" The model was {', '.join(change.models_before)}"
+        why += f", and is now {', '.join(change.models_after)}."
+    if change.regressed:
+        title = f"{change.champion} has got worse, though its files are the same"
+    return Alarm(title, f"{why} Earlier runs are no longer counted.", change.regressed)
+
+
+def _commands(
+    evolve: Evolve | None, offer: Offer | None, candidate: Candidate | None, alarm: Alarm | None
+) -> tuple[str, ...]:
+    if not offer:
+        return ("doctor",)
+    if offer.changes_files:
+        return tuple(f"{verb} {offer.argument}".strip() for verb in ("diff", "apply"))
+    if alarm and alarm.regressed:
+        return ("profile",)
+    if not evolve or any(gate.decision == "promoted" for gate in evolve.gates):
+        return ("evolve",)
+    if candidate and evolve.state == "finished":
+        return (f"diff {candidate.argument}",)
+    return next_commands(evolve.stop_reason, evolve.caps)

@@ -41,6 +41,8 @@ function showRun(id) {
   document.getElementById("run-expects").textContent = run.expects ? `Expects ${run.expects}` : "";
   document.getElementById("run-sides").replaceChildren(...sides);
   document.getElementById("run-steps").replaceChildren(...run.steps.map(stepItem));
+  const held = run.brief ? "The page has this run only in brief. " : "";
+  document.getElementById("run-rest").textContent = `${held}In a terminal: zicato show ${id}`;
   if (!dialog.open) dialog.showModal();
   sides.find((button) => button.dataset.run === id).focus();
 }
@@ -57,10 +59,43 @@ function unfold(button) {
   button.ariaExpanded = String(whole);
 }
 
+function openEdit(button) {
+  const folded = button.previousElementSibling.classList.toggle("long");
+  button.textContent = folded ? "Show the whole edit" : "Show less";
+  button.ariaExpanded = String(!folded);
+}
+
+// The shorter of the two ways to say it. Edits that the page leaves out count as ticked, and an
+// unproven candidate comes with the champion's edits, so those can only be said with --without.
+function showChoice(card) {
+  const chosen = card.querySelector(".chosen");
+  const { argument, unlisted } = chosen.dataset;
+  const ids = (selector) => [...card.querySelectorAll(selector)].map((box) => box.value);
+  const ticked = ids("input:checked");
+  const left = ids("input:not(:checked)");
+  const words = ["zicato apply", argument];
+  if (ticked.length < left.length && unlisted === "0" && !card.closest("#unproven")) {
+    words.push("--only", ticked.join(","));
+  } else if (left.length) {
+    words.push("--without", left.join(","));
+  }
+  const apply = element("code", "", words.filter(Boolean).join(" "));
+  const reject = element("code", "", `zicato reject ${left.join(",")} --why "…"`);
+  const parts = [ticked.length ? apply : "none is ticked"];
+  if (left.length) parts.push(element("br", ""), "To bar the others for good: ", reject);
+  chosen.querySelector("output").replaceChildren(...parts);
+}
+
+// A browser may restore the boxes when the page is loaded again.
+addEventListener("pageshow", () => {
+  for (const chosen of document.querySelectorAll(".chosen")) showChoice(chosen.closest(".card"));
+});
+document.addEventListener("change", ({ target }) => showChoice(target.closest(".card")));
 document.addEventListener("click", ({ target }) => {
   if (target.dataset.run) showRun(target.dataset.run);
   else if (target.id === "theme") switchTheme();
   else if (target.matches(".more")) unfold(target);
+  else if (target.matches(".opener")) openEdit(target);
 });
 
 // A heat map is one stop for Tab, however many cells it has.

@@ -1,0 +1,111 @@
+"""What gates have shown of a set of edits. `status` and the report both give these figures."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from zicato.reports.figures import cost_figures, gate_figures
+from zicato.text import count
+from zicato.workspace.known_edits import KnownEdits, Step
+from zicato.workspace.records import Estimate, GateClosed, RunCost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain:
+    """What one gate measured, or a chain of them."""
+
+    champion: str  # of an earlier epoch: EPOCH/vN
+    challenger: str
+    gates: int
+    pairs: int
+    others: int  # edits that the gates measured too, and that are not among these
+    score_before: float | None
+    score_after: float | None
+    loss_before: float | None
+    loss_after: float | None
+    cost_before: RunCost | None
+    cost_after: RunCost | None
+    score_gain: Estimate | None
+    holdout_score_gain: Estimate | None
+    gain: Estimate | None  # the fall in loss
+    holdout_gain: Estimate | None
+
+
+def gain_of(ids: Collection[str], known: KnownEdits, epoch_id: str) -> Gain | None:
+    """From the gates that promoted these edits. Names are given as seen from this epoch."""
+    steps = [known.steps[n] for n in sorted({known.step_of[id] for id in ids})]
+    won = [(step, gate) for step in steps if (gate := _promotion(step))]
+    if not won:
+        return None
+    chain = [gate for _, gate in won]
+    first = chain[0]
+    last = chain[-1]
+    worst = won[-1][0].epoch.scoring.worst_loss
+    score_gain = _added([gate.score_gain for gate in chain])
+    gain = _added([gate.gain for gate in chain])
+    score_before = first.champion_score
+    loss_before = first.champion_loss
+    if won[0][0].epoch.id != won[-1][0].epoch.id:  # the first gate ran another board, or agent
+        score_before = _less(last.challenger_score, score_gain, 1)
+        loss_before = _less(last.challenger_loss, gain, -1)
+
+    def name(step: Step, generation: str) -> str:
+        return generation if step.epoch.id == epoch_id else f"{step.epoch.id}/{generation}"
+
+    # One gate's interval is bounded already, and allows for luck in the champion's runs too.
+    room = 1 - (score_before or 0) if len(chain) > 1 else 1
+    return Gain(
+        champion=name(won[0][0], first.champion),
+        challenger=name(won[-1][0], last.challenger),
+        gates=len(chain),
+        pairs=sum(gate.pairs for gate in chain),
+        others=sum(id not in ids for step, _ in won for id in step.generation.edits),
+        score_before=score_before,
+        score_after=last.challenger_score,
+        loss_before=loss_before,
+        loss_after=last.challenger_loss,
+        cost_before=first.champion_cost,
+        cost_after=last.challenger_cost,
+        score_gain=_at_most(score_gain, room),
+        holdout_score_gain=_at_most(_added([gate.holdout_score_gain for gate in chain]), 1),
+        gain=_at_most(gain, (loss_before or worst) if len(chain) > 1 else worst),
+        holdout_gain=_at_most(_added([gate.holdout_gain for gate in chain]), worst),
+    )
+
+
+def gain_rows(gain: Gain) -> list[tuple[str, str]]:
+    """A gain as names and values, for the terminal and for Markdown."""
+    gates = f", added over {gain.gates} gates" if gain.gates > 1 else ""
+    sides = f"{gain.challenger} against {gain.champion}"
+    rows = [("Compared", f"{sides}, on {count(gain.pairs, 'pair')} of runs{gates}")]
+    if gain.others:
+        rows.append(("Together with", f"{count(gain.others, 'edit')} not counted here"))
+    if gain.score_before is not None and gain.score_after is not None:
+        rows.append(("Before, after", f"{gain.score_before:.1%} → {gain.score_after:.1%}"))
+    return [*rows, *gate_figures(gain), *cost_figures(gain.cost_before, gain.cost_after)]
+
+
+def _promotion(step: Step) -> GateClosed | None:
+    gates = step.epoch.outline.all(GateClosed)
+    won = (gate for gate in gates if gate.decision == "promoted")
+    return next((gate for gate in won if gate.challenger == step.generation.name), None)
+
+
+def _added(estimates: Sequence[Estimate | None]) -> Estimate | None:
+    """The errors of separate gates add in quadrature."""
+    known = [estimate for estimate in estimates if estimate]
+    if len(known) < len(estimates):
+        return None
+    value = sum(e.value for e in known)
+    below = math.hypot(*(e.value - e.low for e in known))
+    above = math.hypot(*(e.high - e.value for e in known))
+    return Estimate(value=value, low=value - below, high=value + above)
+
+
+def _at_most(estimate: Estimate | None, most: float) -> Estimate | None:
+    """A sum of gains can pass what there was to gain."""
+    return estimate and Estimate(**{name: min(value, most) for name, value in estimate})
+
+
+def _less(after: float | None, gain: Estimate | None, sign: int) -> float | None:
+    return None if after is None or gain is None else max(0.0, after - sign * gain.value)

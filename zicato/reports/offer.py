@@ -1,0 +1,138 @@
+"""What there is to take: the champion's edits that the files lack, and an unproven candidate."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from zicato.contract.project import Project
+from zicato.redact import redact
+from zicato.reports.figures import points, with_interval
+from zicato.reports.gains import Gain, gain_of
+from zicato.workspace.history import History
+from zicato.workspace.records import EditRecord, Estimate, Refusal, Unproven
+from zicato.workspace.store import Epoch
+from zicato.workspace.taking import tree_diff
+from zicato.workspace.user_files import UserFiles
+
+_BASES = {
+    "held-out": "on held-out entries",
+    "board": "on the board",
+    "search": "on the search's own runs, which flatter it",
+}
+
+
+@dataclass(frozen=True)
+class EditRow:
+    id: str
+    hypothesis: str
+    mode: str
+    diff: str
+    effect: Estimate | None  # the fall in loss, as the search estimated it
+    fate: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """What `apply` would do."""
+
+    generation: str
+    argument: str  # what follows `apply` or `diff` on the command line
+    edits: list[EditRow]  # that it adds
+    removed: list[EditRow]  # rejected or rolled back, and still in the files
+    deleted: list[EditRow]  # by the user, so the next evolve records them as rejected
+    conflicts: list[Refusal]
+    diff: str
+    gain: Gain | None  # of `edits`; if there are none, of the promotions that the files have
+
+    @property
+    def changes_files(self) -> bool:
+        return bool(self.edits or self.removed or self.diff or self.conflicts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """An evolve's best edits, which no gate has promoted."""
+
+    generation: str
+    argument: str
+    edits: list[EditRow]
+    basis: str
+    gain: Estimate | None
+    score_gain: Estimate | None
+    to_prove: str
+
+    @property
+    def estimate(self) -> str:
+        source = _BASES[self.basis]
+        if self.score_gain:
+            return f"{points(self.score_gain)} {source}"
+        return (
+            f"a fall in loss of {with_interval(self.gain)} {source}" if self.gain else "not known"
+        )
+
+
+def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
+    history = epoch.outline
+    name = None if epoch.id == latest.id else history.champion
+    files = UserFiles(epoch, project.surface, name, latest)
+    change = files.change()
+    measured = {record.id for record in change.added}
+    if not measured and not change.removed:
+        measured = files.held.intersection(history.lineage(history.champion))
+    own = history.lineage(history.champion)
+    return Offer(
+        generation=history.champion,
+        argument=f"{epoch.id}/{name}" if name else "",
+        edits=[
+            edit_row(record, history, "promoted" if record.id in own else "carried")
+            for record in change.added
+        ],
+        removed=[edit_row(r, history, barred_why(r.id, latest.outline)) for r in change.removed],
+        deleted=[edit_row(record, history, "you removed it") for record in files.deleted],
+        conflicts=[Refusal(diff=redact(diff), why=why) for diff, why in change.conflicts],
+        diff=redact(tree_diff(project.source, project.surface.files(change.texts))),
+        gain=gain_of(measured, files.known, epoch.id),
+    )
+
+
+def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> Candidate | None:
+    """The latest unproven candidate, for as long as it has anything over champion and files."""
+    history = epoch.outline
+    left = history.all(Unproven)[-1:]
+    if not left or left[0].champion != history.champion:
+        return None
+    (unproven,) = left
+    ids = set(history.generations[unproven.generation].edits)
+    if ids in history.rejected_challengers():
+        return None
+    ids -= latest.outline.banned
+    if project:
+        ids -= UserFiles(epoch, project.surface, unproven.generation, latest).held
+    if not ids:
+        return None
+    records = (history.edits[id] for id in history.generations[unproven.generation].edits)
+    return Candidate(
+        generation=unproven.generation,
+        argument=("" if epoch.id == latest.id else f"{epoch.id}/") + unproven.generation,
+        edits=[edit_row(record, history, "unproven") for record in records if record.id in ids],
+        basis=unproven.basis,
+        gain=unproven.gain,
+        score_gain=unproven.score_gain,
+        to_prove=unproven.to_prove,
+    )
+
+
+def edit_row(record: EditRecord, history: History, fate: str) -> EditRow:
+    effect = history.effects.get(record.id, record.prior)
+    diff = redact(record.edit.diff())  # the user's source may hold a key
+    return EditRow(record.id, redact(record.hypothesis), redact(record.mode), diff, effect, fate)
+
+
+def by_effect(rows: Iterable[EditRow]) -> list[EditRow]:
+    return sorted(rows, key=lambda row: -abs(row.effect.value) if row.effect else 0)
+
+
+def barred_why(id: str, history: History) -> str:
+    if id not in history.rejections:
+        return "rolled back"
+    why = redact(history.rejections[id])
+    return f"rejected: {why}" if why else "rejected"

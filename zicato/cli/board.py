@@ -40,12 +40,14 @@ def list_entries(workspace: Path, as_json: bool) -> None:
     from zicato.contract.board import read_board
     from zicato.contract.project import read_scoring
     from zicato.contract.settings import read_settings
+    from zicato.workspace.carrying import shown_tasks
 
     store = open_workspace(workspace)
     if not (store.root / "board.jsonl").exists():
         read_settings(store.root)  # says so, if this is no project
     live = read_board(store.root / "board.jsonl")
-    holdout = live.holdout(read_scoring(store.root / "scoring.json").holdout_fraction)
+    fraction = read_scoring(store.root / "scoring.json").holdout_fraction
+    holdout = live.holdout(fraction, shown_tasks(store.epochs()))
     differs = note_difference(store, live)
     if as_json:
         entries = [

@@ -1,7 +1,8 @@
-"""What `status` prints."""
+"""What `status` prints. An evolve's summary shares some of it."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zicato.cli.terminal import Toned, labelled
 from zicato.cli.views import SHOWN, next_line
@@ -9,15 +10,17 @@ from zicato.reports.costs import cap_text
 from zicato.reports.evolves import cause
 from zicato.reports.figures import duration, gist, moment
 from zicato.reports.gains import gain_rows
-from zicato.reports.offer import EditRow
+from zicato.reports.offer import Candidate, EditRow
 from zicato.reports.status import Status, Unapplied
+from zicato.reports.verdict import Alarm
 from zicato.text import count, one_line
+
+if TYPE_CHECKING:
+    from zicato.reports.results import Change
 
 
 def status_lines(status: Status, workspace: Path) -> Iterator[str]:
-    if alarm := status.alarm:
-        yield Toned(f"{alarm.title}.", "bad" if alarm.regressed else "warning")
-        yield f"{alarm.why}\n"
+    yield from alarm_lines(status.alarm)
     if status.epoch:
         yield from labelled(_standing(status))
     else:
@@ -61,25 +64,38 @@ def _standing(status: Status) -> Iterator[tuple[str, str]]:
 def _files(status: Status) -> Iterator[str]:
     carried = [edit for edit in status.unapplied if edit.carried]
     own = [edit for edit in status.unapplied if not edit.carried]
-    yield from _edits("Never applied: {} carried from earlier epochs", carried)
-    yield from _edits("Never applied: {} of the champion", own)
+    yield from edit_lines("Never applied: {} carried from earlier epochs", carried)
+    yield from edit_lines("Never applied: {} of the champion", own)
     if status.gain:
         whose = "What they gain" if status.unapplied else "What the edits in your files gained"
         yield Toned(f"\n{whose}", "heading")
         yield from labelled(gain_rows(status.gain), "  ")
-    yield from _edits("Rejected or rolled back, but still in your files: {}", status.unwanted)
-    yield from _edits("Removed from your files, and so rejected: {}", status.deleted)
+    yield from edit_lines("Rejected or rolled back, but still in your files: {}", status.unwanted)
+    yield from edit_lines("Removed from your files, and so rejected: {}", status.deleted)
     if status.conflicts:
         yield Toned("\n`apply` would stop, since it meets your own changes:", "bad")
         yield from (f"  {gist(each.diff)} ({each.why})" for each in status.conflicts[:SHOWN])
-    if unproven := status.unproven:
-        yield from _edits(f"Unproven: {unproven.generation}, with {{}}", unproven.edits)
+    yield from unproven_lines(status.unproven)
+
+
+def alarm_lines(alarm: Alarm | None) -> Iterator[str]:
+    if alarm:
+        yield Toned(f"{alarm.title}.", "bad" if alarm.regressed else "warning")
+        yield f"{alarm.why}\n"
+
+
+def unproven_lines(unproven: Candidate | None) -> Iterator[str]:
+    if unproven:
+        yield from edit_lines(f"Unproven: {unproven.generation}, with {{}}", unproven.edits)
         yield f"  Its estimated gain is {unproven.estimate}; {unproven.to_prove}."
 
 
-def _edits(title: str, edits: Sequence[EditRow | Unapplied]) -> Iterator[str]:
+def edit_lines(
+    title: str, edits: "Sequence[EditRow | Unapplied | Change]", tone: str = "warning"
+) -> Iterator[str]:
+    """The first few edits, a line each. The title has a {} for their number."""
     if edits:
-        yield Toned("\n" + title.format(count(len(edits), "edit")), "warning")
+        yield Toned("\n" + title.format(count(len(edits), "edit")), tone)
         yield from (f"  {edit.id}  {gist(edit.diff)}" for edit in edits[:SHOWN])
     if (more := len(edits) - SHOWN) > 0:
         yield f"  … and {more:,} more"

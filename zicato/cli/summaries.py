@@ -3,29 +3,38 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from zicato.cli.status_lines import alarm_lines, edit_lines, unproven_lines
 from zicato.cli.terminal import Toned, labelled
-from zicato.cli.views import edit_lines, next_line
+from zicato.cli.views import next_line
 from zicato.reports import REPORT_FILE
 from zicato.reports.costs import cap_text, cost_text
-from zicato.reports.figures import dollars, duration, gate_figures, spending, with_interval
+from zicato.reports.figures import (
+    cost_figures,
+    dollars,
+    duration,
+    gate_figures,
+    score_figures,
+    with_interval,
+    work_done,
+)
+from zicato.reports.gains import gain_rows
 from zicato.reports.results import EvolveResult, Measurement
+from zicato.reports.status import status
 from zicato.search.plan import Plan
 from zicato.text import count, one_line
+from zicato.workspace.store import Workspace
 
 TROUBLED = 20
-ADVICE = {  # what to type when nothing was promoted, by stop reason
-    "nothing_to_fix": ["doctor"],
-    "no_gain": ["profile", "doctor"],
-    "proposer_failing": ["journal"],
-}
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
     caps = plan.caps
     cause = f" ({' and '.join(plan.rolled)} changed)" if plan.rolled else ""
     limits = [count(caps.runs, "run"), cap_text(caps.usd, plan.uncounted)]
-    limits += [] if caps.proposals is None else [count(caps.proposals, "proposal")]
-    limits += [duration(caps.wall_clock_seconds)] if caps.wall_clock_seconds else []
+    if caps.proposals is not None:
+        limits.append(count(caps.proposals, "proposal"))
+    if caps.wall_clock_seconds:
+        limits.append(duration(caps.wall_clock_seconds))
     cost = plan.estimated_usd and f"up to {dollars(plan.estimated_usd)}, and the proposer's calls"
     noise = "at the noise seen so far" if plan.noise_measured else "for a typically noisy agent"
     gain = plan.smallest_gain and f"a fall in loss of {plan.smallest_gain:.2f}, {noise}"
@@ -38,28 +47,37 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 
 
 def evolve_lines(result: EvolveResult, workspace: Path) -> Iterator[str]:
+    """What there is to take, and what to type next, are told as `status` tells them."""
+    now = status(Workspace(workspace))
+    yield from alarm_lines(now.alarm)
     if result.promoted:
         edits = count(len(result.changes), "edit")
         yield Toned(f"Promoted {result.champion} in {result.epoch}, with {edits}.", "good")
     else:
         stays = f"{result.champion} stays champion of {result.epoch}"
         yield Toned(f"Nothing promoted; {stays}.", "warning")
-        yield f"  {result.detail or result.stop_reason}"
+    yield f"  {result.detail or result.stop_reason}"
+    yield from (f"  {note}" for note in result.notes)
     for gate in result.gates:
-        pairs = count(gate.pairs, "fresh pair")
-        title = f"{gate.challenger} against {gate.champion} on {pairs}: {gate.decision}"
-        yield Toned(f"\n{title}", "heading")
-        yield from labelled(gate_figures(gate), "  ")
-    if result.changes:
-        yield Toned("\nWhat changed", "heading")
-        by_effect = sorted(result.changes, key=lambda c: -c.effect.value if c.effect else 0)
-        yield from edit_lines([change.diff for change in by_effect])
-    spent = spending(result.runs, result.unmeasured, result.proposals, result.usd)
-    yield f"\nSpent {spent} and {duration(result.seconds)}."
+        title = f"{gate.challenger} against {gate.champion} on {count(gate.pairs, 'pair')}"
+        yield Toned(f"\n{title}: {gate.decision}", "heading")
+        rows = score_figures(gate.champion_score, gate.challenger_score) + gate_figures(gate)
+        yield from labelled(rows + cost_figures(gate.champion_cost, gate.challenger_cost), "  ")
+    by_effect = sorted(result.changes, key=lambda c: -c.effect.value if c.effect else 0)
+    yield from edit_lines("What changed: {}", by_effect, "heading")
+    tonight = {change.id for change in result.changes}
+    earlier = [edit for edit in now.unapplied if edit.id not in tonight]
+    yield from edit_lines("Promoted earlier, and never applied: {}", earlier)
+    if now.unapplied and now.gain and now.gain.gates > 1:
+        yield Toned("\nAll that `apply` would gain", "heading")
+        yield from labelled(gain_rows(now.gain), "  ")
+    yield from unproven_lines(now.unproven)
+    work = work_done(result.runs, result.unmeasured, result.proposals)
+    cost = cost_text(result.usd, result.uncounted)
+    yield f"\nSpent {work} and {duration(result.seconds)}; {cost}."
     if (page := workspace / REPORT_FILE).exists():
         yield f"Report: {page}"
-    steps = ["diff", "apply"] if result.promoted else ADVICE.get(result.stop_reason, ["evolve"])
-    yield next_line(workspace, *steps)
+    yield next_line(workspace, *now.commands)
 
 
 def run_lines(result: Measurement, workspace: Path) -> Iterator[str]:

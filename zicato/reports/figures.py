@@ -86,6 +86,12 @@ def gate_figures(gate: Gains) -> list[tuple[str, str]]:
     return [(name, text) for name, text in rows if text]
 
 
+def score_figures(before: float | None, after: float | None) -> list[tuple[str, str]]:
+    if before is None or after is None:
+        return []
+    return [("Before, after", f"{before:.1%} → {after:.1%}")]
+
+
 def cost_figures(before: RunCost | None, after: RunCost | None) -> list[tuple[str, str]]:
     """What one run costs on each side. Dollars and tokens are left out where none were seen."""
     if not before or not after:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from zicato.reports.figures import cost_figures, gate_figures
+from zicato.reports.figures import cost_figures, gate_figures, score_figures
 from zicato.text import count
 from zicato.workspace.known_edits import KnownEdits, Step
 from zicato.workspace.records import Estimate, GateClosed, RunCost
@@ -80,8 +80,7 @@ def gain_rows(gain: Gain) -> list[tuple[str, str]]:
     rows = [("Compared", f"{sides}, on {count(gain.pairs, 'pair')} of runs{gates}")]
     if gain.others:
         rows.append(("Together with", f"{count(gain.others, 'edit')} not counted here"))
-    if gain.score_before is not None and gain.score_after is not None:
-        rows.append(("Before, after", f"{gain.score_before:.1%} → {gain.score_after:.1%}"))
+    rows += score_figures(gain.score_before, gain.score_after)
     return [*rows, *gate_figures(gain), *cost_figures(gain.cost_before, gain.cost_after)]
 
 

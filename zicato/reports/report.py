@@ -132,7 +132,8 @@ def _comparison(epoch: Epoch, offer: Offer | None, unproven: Candidate | None) -
         return None
     reigned = [name for name in runs if name in champions(history)]
     shown = {before, previous, after, *reigned[3 - MAX_COLUMNS :]}
-    held = {gate.challenger: gate.examples for gate in history.all(GateOpened)}
+    gate = {gate.challenger: gate for gate in history.all(GateOpened)}.get(after)
+    holdout = board.holdout(epoch.scoring.holdout_fraction, shown_tasks(epochs_up_to(epoch)))
     return compare(
         {name: own for name, own in runs.items() if name in shown},
         before,
@@ -140,8 +141,8 @@ def _comparison(epoch: Epoch, offer: Offer | None, unproven: Candidate | None) -
         board.by_id,
         previous=previous,
         worst=epoch.scoring.worst_loss,
-        holdout=board.holdout(epoch.scoring.holdout_fraction, shown_tasks(epochs_up_to(epoch))),
-        examples=set(held.get(after, ())),
+        holdout=set(gate.unseen) if gate and gate.unseen else holdout,
+        examples=set(gate.examples if gate else ()),
     )
 
 

@@ -76,7 +76,7 @@ def _headline(history: History, evolve: Evolve | None, offer: Offer | None) -> t
         case GateClosed():
             won = [turn for turn in turns if isinstance(turn, GateClosed)]
             edits = sum(len(history.generations[gate.challenger].edits) for gate in won)
-            why = f"With {count(edits, 'edit')} it beat {won[0].champion} on fresh runs."
+            why = f"With {count(edits, 'edit')} it beat {won[0].champion} at the gate."
             return f"{champion} is better, and was promoted", why, "good"
     waits = offer and offer.edits
     if not evolve:
@@ -140,5 +140,5 @@ def _commands(
     if not evolve or any(gate.decision == "promoted" for gate in evolve.gates):
         return ("evolve",)
     if candidate and evolve.state == "finished":
-        return (f"diff {candidate.argument}",)
+        return (f"diff {candidate.argument}", f"apply {candidate.argument}")
     return next_commands(evolve.stop_reason, evolve.caps)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from zicato.files import write_atomic
 from zicato.redact import redact
-from zicato.reports.figures import dollars, gate_figures, moment, spending, with_interval
+from zicato.reports.costs import cap_text, cost_text
+from zicato.reports.figures import gate_figures, moment, with_interval, work_done
 from zicato.text import code_block, count, markdown
 from zicato.workspace import records
 from zicato.workspace.history import History
@@ -82,7 +83,8 @@ def _note(record: records.Record, history: History) -> Note | None:
             ]
             return Note(at, f"Opened{cause}", facts=carried if record.carried else (), diffs=lost)
         case records.EvolveStarted():
-            caps = [("Budget", f"{count(record.caps.runs, 'run')}, {dollars(record.caps.usd)}")]
+            dollar_cap = cap_text(record.caps.usd, _uncounted(record, history))
+            caps = [("Budget", f"{count(record.caps.runs, 'run')}, {dollar_cap}")]
             return Note(at, f"Evolve {'resumed' if record.resumes else 'started'}", facts=caps)
         case records.SearchFinished() if record.effects:
             tried = count(len(record.effects), "edit")
@@ -90,7 +92,8 @@ def _note(record: records.Record, history: History) -> Note | None:
         case records.GateClosed():
             return _gate(record, history)
         case records.EvolveFinished():
-            spent = spending(record.runs, record.unmeasured, record.proposals, record.usd)
+            done = work_done(record.runs, record.unmeasured, record.proposals)
+            spent = f"{done}, {cost_text(record.usd, record.uncounted)}"
             facts = [("Why", record.detail or record.stop_reason), ("Spent", spent)]
             return Note(at, f"Evolve {'stopped' if record.interrupted else 'ended'}", facts=facts)
         case records.Applied():
@@ -112,6 +115,12 @@ def _note(record: records.Record, history: History) -> Note | None:
     return None
 
 
+def _uncounted(record: records.Record, history: History) -> Sequence[str]:
+    """What the cost of the record's evolve leaves out, which is known once that has ended."""
+    ends = (end for end in history.all(records.EvolveFinished) if end.at >= record.at)
+    return next((end.uncounted for end in ends), ())
+
+
 def _proposals(proposals: Sequence[records.ProposalFinished]) -> Iterator[Note]:
     reasons = Counter(("Failed", p.error) for p in proposals if p.error)
     reasons.update(("Refused", refusal.why) for p in proposals for refusal in p.refused)
@@ -127,7 +136,8 @@ def _proposals(proposals: Sequence[records.ProposalFinished]) -> Iterator[Note]:
 
 
 def _gate(gate: records.GateClosed, history: History) -> Note:
-    cost = ("Cost of the gate", f"{count(gate.runs, 'run')}, {dollars(gate.usd)}")
+    spent = cost_text(gate.usd, _uncounted(gate, history))
+    cost = ("Cost of the gate", f"{count(gate.runs, 'run')}, {spent}")
     diffs = []
     for id in history.generations[gate.challenger].edits:
         record = history.edits[id]

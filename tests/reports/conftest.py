@@ -44,7 +44,7 @@ def recorded(tmp_path_factory):
     """A simulated night, to read only: v1 repairs five of ten entries and breaks t6; v2 loses."""
     project = Project(tmp_path_factory.mktemp("night") / "support")
     tags = {"t0": ["holdout"], "t1": [UNRULY], "t9": ["holdout"]}
-    project.board(*(entry(id, tags=tags.get(id, ["plain"])) for id in IDS))
+    project.board(*(entry(id, f"task {id}", tags=tags.get(id, ["plain"])) for id in IDS))
     night = Night(project.root)
     night.start()
     kept = night.propose(f"Check twice. {UNRULY}{LONG}", f"It is hasty. {UNRULY}", 0.4)

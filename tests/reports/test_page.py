@@ -38,7 +38,7 @@ def test_the_page_in_a_browser(night):
 def answers_on_the_first_screen(page):
     assert page.inner_text("h1") == "v1 is better, and was promoted"
     tiles = page.inner_text(".tiles")
-    for part in ("+40.0 points", "95% interval", "Held-out gain", "40% → 80%", "$0.24"):
+    for part in ("+40.0 points", "95% interval", "+50.0 points", "40% → 80%", "$0.24"):
         assert part in tiles
     box = page.locator("#trust").bounding_box()
     assert box["y"] + box["height"] < 720

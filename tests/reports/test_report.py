@@ -18,7 +18,7 @@ def test_the_report_has_the_nights_figures(zicato, night):
     gain = report["verdict"]["gain"]
     assert report["verdict"]["title"] == "v1 is better, and was promoted"
     assert gain["score_gain"] == pytest.approx(report["gates"][0]["score_gain"])
-    assert gain["holdout_score_gain"]["value"] == pytest.approx(0.4)
+    assert gain["holdout_score_gain"]["value"] == pytest.approx(0.5)
     assert report["evolve"]["usd"] == pytest.approx(121 * 0.002)
     (tonight,) = report["nights"]
     assert (tonight["champion"], tonight["outcome"]) == ("v1", "promoted")

@@ -66,7 +66,7 @@ def unknown_in(line):
 def test_the_check_notices_a_wrong_command_or_flag():
     assert unknown_in("board import FILE --match exact") == set()
     assert unknown_in("board clear") == {"clear"}
-    assert unknown_in("run --max-usd 3") == {"--max-usd"}
+    assert unknown_in("run --max-proposals 3") == {"--max-proposals"}
 
 
 @each_page

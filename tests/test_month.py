@@ -51,7 +51,9 @@ class Month:
         self.entries = []
         self.refused = set()  # the topics whose line the user has turned down
         self.notes = []  # the user's own lines
-        project.write("zicato.toml", SETTINGS + "[budget]\nproposals = 2\nruns = 200\noutage_seconds = 0.05\n")
+        project.write(
+            "zicato.toml", SETTINGS + "[budget]\nproposals = 2\nruns = 200\noutage_seconds = 0.05\n"
+        )
         project.write("agent.py", AGENT)
         project.write("proposer.py", PROPOSER)
         self.backend("well")

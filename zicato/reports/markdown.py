@@ -132,8 +132,8 @@ def _comparison(comparison: Comparison, level: str) -> Iterator[str]:
             yield from _table([noun, *header], [row[: len(names) + 1] for row in rows])
     if held := sum(row.example for row in comparison.entries):
         yield (
-            f"These losses include {count(held, 'entry', 'entries')} that {comparison.after} "
-            "holds as worked examples. The gain gives those no credit."
+            f"{comparison.after} holds {count(held, 'entry', 'entries')} as worked examples. "
+            "Each was run without its own example."
         )
 
 

@@ -61,6 +61,10 @@ class Candidate:
     to_prove: str
 
     @property
+    def looks_better(self) -> bool:
+        return self.gain is not None and self.gain.value > 0
+
+    @property
     def estimate(self) -> str:
         source = _BASES[self.basis]
         if self.score_gain:

@@ -139,6 +139,6 @@ def _commands(
         return ("profile",)
     if not evolve or any(gate.decision == "promoted" for gate in evolve.gates):
         return ("evolve",)
-    if candidate and evolve.state == "finished":
+    if candidate and candidate.looks_better and evolve.state == "finished":
         return (f"diff {candidate.argument}", f"apply {candidate.argument}")
     return next_commands(evolve.stop_reason, evolve.caps)

@@ -18,7 +18,7 @@ def found(result, level):
 
 
 def test_a_sound_project_has_no_complaint_and_nothing_is_written(zicato, project):
-    project.board(*(entry(f"t{n}", f"easy task {n}") for n in range(60)))
+    project.board(*(entry(f"t{n}", f"easy task {n}") for n in range(300)))
     project.write("proposer.py", "print('loading')\ndef propose(request): ...")
     project.write("shared.py", "")
     project.write("agent.py", f"import shared\nprint('loading')\n{AGENT}")

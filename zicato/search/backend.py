@@ -58,7 +58,9 @@ class EpochBackend:
         )
         proposers = dict(plug_ins)
         if "rewrite" in names:
-            proposers["rewrite"] = Rewrite(runner.gateway, self._caller, self.surface("v0").points)
+            points = self.surface("v0").points.values()
+            own = {p.id: p for p in points if p.sort != "examples" or context.adds_examples}
+            proposers["rewrite"] = Rewrite(runner.gateway, self._caller, own)
         if settings.command:
             proposers["command"] = CodingAgent(
                 settings.command, context, project.root, self._charge

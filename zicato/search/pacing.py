@@ -64,14 +64,14 @@ class Pacing:
         left = self.left
         if not self.alpha:
             return left
-        kept = min(self.gate_runs(self.kept_pairs(forecast), forecast), self._most())
+        kept = min(self.gate_runs(self.kept_pairs(forecast), forecast), self.gate_limit)
         if left > kept:
             return left - kept
         return 0 if self.power(forecast, left) >= LEAST_POWER else left
 
     def is_gate_night(self, forecast: Forecast) -> bool:
         """Whether a gate needs this whole round, and would likely succeed with it."""
-        shared = self.power(forecast, self._most())
+        shared = self.power(forecast, self.gate_limit)
         return bool(self.alpha) and shared < WHOLE_ROUND_POWER <= self.power(forecast, self.left)
 
     def wanted_pairs(self, forecast: Forecast, enough: float = ENOUGH) -> int:
@@ -116,5 +116,7 @@ class Pacing:
         share = min(CONTROLS * (forecast.square + abs(forecast.gain)) / 2, MOST_CONTROLS)
         return math.ceil(share * min(pairs, len(self.context.board.entries)))
 
-    def _most(self) -> int:
+    @property
+    def gate_limit(self) -> int:
+        """The most runs that search leaves for a gate."""
         return int(self.whole * gate_share(self.outcomes.steady))

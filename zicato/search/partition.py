@@ -29,6 +29,9 @@ class Partition:
     def unseen_tasks(self) -> int:
         return len({self.board.tasks[id] for id in self.unseen})
 
+    def can_release(self) -> bool:
+        return self.unseen_tasks > max(LEAST_UNSEEN, len(self._held_out - self.shown))
+
     def release(self, keep: int = LEAST_UNSEEN) -> bool:
         """Give search all but `keep` of the unseen tasks, and never a held-out one."""
         before = len(self.training)

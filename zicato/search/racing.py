@@ -1,5 +1,6 @@
 """Choosing among whole drafts: race them on the same entries, and prune a part that hurts."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from zicato.contract.entry import Entry
@@ -8,7 +9,9 @@ from zicato.search.outcomes import Outcomes
 from zicato.stats import z_score
 
 FAR_BEHIND = -2  # standard errors behind the leader, at which even the last draft is dropped
-LEAST_BROKEN = 3  # entries that one edit must break; pruning for fewer only fits the board
+LEAST_BROKEN = 3  # entries, for a part to be cut from a winning draft
+LEAST_REPAIRED = 2  # entries, for a draft to be worth pruning
+MOST_TRACED = 8  # broken entries
 
 
 def race_runs(drafts: int, entries: int) -> int:
@@ -37,31 +40,50 @@ async def race(
 
 
 def pruning_runs(sample: Sequence[Entry]) -> int:
-    return len(sample) + 16 * LEAST_BROKEN
+    return len(sample) + 4 * MOST_TRACED
 
 
 async def pruned(
     outcomes: Outcomes, leader: Candidate, draft: Candidate, sample: Sequence[Entry]
 ) -> Candidate:
-    """The draft without the edit that broke several entries, if one did and it does better so."""
-    broken = outcomes.difference(draft, leader, sample).broken[: 2 * LEAST_BROKEN]
+    """The draft without the parts that broke entries, if it does better so.
+
+    A draft that wins as it is loses only a part that broke several, since finer pruning only fits
+    the board. One that would be dropped whole is rid of every such part.
+    """
+    lead = outcomes.difference(draft, leader, sample)
     suspects = [id for id in draft.edits if id not in leader.edits]
-    if len(suspects) < 2:
+    least = LEAST_BROKEN if lead.mean > 0 else 1
+    if len(suspects) < 2 or len(lead.broken) < least or len(lead.repaired) < LEAST_REPAIRED:
         return draft
-    without = draft
-    while len(suspects) > 1 and len(broken) >= LEAST_BROKEN:
-        halves = [suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]]
-        trials = [_without(outcomes, leader, draft, half) for half in halves]
-        await outcomes.fill(trials, broken)
-        mended = [outcomes.difference(trial, draft, broken).repaired for trial in trials]
-        guilty = int(len(mended[1]) > len(mended[0]))
-        suspects = halves[guilty]
-        without = trials[guilty]
-        broken = mended[guilty]
-    if len(broken) < LEAST_BROKEN:
+    blamed = await _blame(outcomes, leader, draft, suspects, lead.broken[:MOST_TRACED])
+    guilty = [id for id, entries in blamed.items() if entries >= least]
+    if not guilty:
         return draft
+    if len(guilty) == len(suspects):  # they may hurt only together
+        guilty = guilty[:1]
+    without = _without(outcomes, leader, draft, guilty)
     await outcomes.fill([without], sample)
     return without if outcomes.difference(without, draft, sample).mean > 0 else draft
+
+
+async def _blame(
+    outcomes: Outcomes,
+    leader: Candidate,
+    draft: Candidate,
+    suspects: Sequence[str],
+    broken: Sequence[Entry],
+) -> Counter[str]:
+    """How many of these entries each suspect breaks, found by leaving out half at a time."""
+    if len(suspects) == 1 or not broken:
+        return Counter({suspects[0]: len(broken)}) if broken else Counter()
+    half = len(suspects) // 2
+    trial = _without(outcomes, leader, draft, suspects[:half])
+    await outcomes.fill([trial], broken)
+    mended = outcomes.difference(trial, draft, broken).repaired
+    rest = [entry for entry in broken if entry not in mended]
+    first = await _blame(outcomes, leader, draft, suspects[:half], mended)
+    return first + await _blame(outcomes, leader, draft, suspects[half:], rest)
 
 
 def _without(

@@ -17,6 +17,7 @@ from zicato.workspace.records import Estimate, GateClosed, Unproven
 
 SURE = 0.99  # of the greatest power: a gate is no larger than this needs, whatever is left
 LEAST_PAIRS = 40  # where they can be paid for: a forecast from a few runs is often too hopeful
+SEARCHED = 0.2  # of a round; one that spent less on search is a night for the gate
 SPARE = 0.01  # of the runs, kept for retries
 LEAST_ALPHA = 1e-4  # of the error rate; no gate could pass with less
 MOST_TO_ASK = 2000  # new entries
@@ -96,11 +97,18 @@ class Rounds:
         """Once a gate has had them or cannot use them, search learns from the spare ones too."""
         context = self.context
         search = self.search
-        if not search or context.history.open_gate or self.asking.complaint() or self._is_clean():
+        if not search or context.history.open_gate or self._is_clean() or self.asking.is_broken():
             return False
         if context.budget.runs_left() < 3 * len(context.partition.training):
             return False
-        return bool(self.asking.can_ask() or context.adds_examples) and context.partition.release()
+        if not context.budget.proposals_left():
+            return False
+        # With nothing to prove, and no idea for the failures seen, even the last spare ones go.
+        is_stuck = bool(self.asking.complaint()) and not context.history.leader()
+        released = context.partition.release(0) if is_stuck else context.partition.release()
+        if released:
+            self.asking.start_afresh()
+        return released
 
     def _schedule(self, search: Search) -> Schedule | None:
         """The largest useful gate that the round can pay for, if any is worth holding."""
@@ -112,6 +120,8 @@ class Rounds:
         if set(search.leader.edits) in history.rejected_challengers():
             return None
         runs = int(pacing.left * (1 - SPARE))
+        if self.context.partition.can_release() and pacing.spent > pacing.whole * SEARCHED:
+            runs = min(runs, pacing.gate_limit)  # search has more entries to learn from after it
         steady = self.outcomes.steady
         entries = len(self.context.board.entries)
         size = max(pacing.wanted_pairs(forecast, SURE), min(max(entries, LEAST_PAIRS), runs // 2))

@@ -19,8 +19,9 @@ from zicato.stats import z_score
 from zicato.workspace.records import DraftResult, LeaderChosen, SearchFinished
 
 FIRST_DRAFTS = 3
-LATER_DRAFTS = 2
-FLAT_STEPS = 2  # in a row without a gain, after which revising stops
+LATER_DRAFTS = 1  # with scripted proposers, more steps gained more than wider ones
+EXAMPLE_DRAFTS = 2
+FLAT_STEPS = 3  # in a row without a gain, after which revising stops
 SCRAPS = 0.2  # of the champion's failures; on a real router, revising for those lost 2 points
 LEAST_SAMPLE = 20  # runs on which a draft is judged
 HOPED_GAIN = 0.15  # for planning, until there is a leader: about what a first revision gains
@@ -53,7 +54,9 @@ class Search:
         measured()
         if self._failing():
             await self._revise()
-            await self._mix()
+            # Small repairs come last, once no more entries are to come for whole revisions.
+            if not (self._has_whole_revision() and self.context.partition.can_release()):
+                await self._mix()
         effects = self.mixing.effects() if self.mixing else {}
         self.context.backend.record(SearchFinished(effects=effects, chosen=self.leader.edits))
 
@@ -118,13 +121,14 @@ class Search:
             before = self.leader
             asked = self.context.budget.proposals
             gained = await self._revise_texts(drafts)
-            if self._failing() and (count := self._affordable(LATER_DRAFTS)):
+            if self._failing() and (count := self._affordable(EXAMPLE_DRAFTS)):
                 gained |= await self._step(self.asking.examples(self.leader, count))
             flat = 0 if gained else flat + 1
             if self.leader == before and self.context.budget.proposals == asked and not drafts:
                 return  # nothing is left to ask with
-            if flat >= FLAT_STEPS or self._mixed or self._only_scraps_left():
-                self.flattened |= flat >= FLAT_STEPS or not self._mixed
+            is_flat = flat >= self._patience()
+            if is_flat or self._mixed or self._only_scraps_left():
+                self.flattened |= is_flat or not self._mixed
                 return
             drafts = []
             await self._use_spare_entries()
@@ -144,13 +148,22 @@ class Search:
                 return self.leader != before
         return await self._step(drafts)
 
-    def _only_scraps_left(self) -> bool:
-        """Whether a text has mended nearly all failures. Chasing the rest only fits the board.
+    def _patience(self) -> int:
+        """The flat steps to sit through. With more entries to come, these have taught enough."""
+        has_more = self.context.partition.can_release()
+        return 1 if has_more and self._is_only_wording() else FLAT_STEPS
 
-        Code is the exception, since each failure of code is a real gap.
+    def _is_only_wording(self) -> bool:
+        """Wording can be bent to fit any few failures.
+
+        Each failure of code is a real gap, and an entry is never run with its own example.
         """
-        points = self.context.champion.points
-        if any(points[id].is_code for id in self.leader.texts):
+        points = [self.context.champion.points[id] for id in self.leader.texts]
+        return bool(points) and not any(p.is_code or p.sort == "examples" for p in points)
+
+    def _only_scraps_left(self) -> bool:
+        """Whether wording has mended nearly all failures. Chasing the rest only fits the board."""
+        if not self._is_only_wording():
             return False
         failing = [
             {run.entry_id for run in self.outcomes.training_runs(candidate) if run.symptoms}
@@ -160,7 +173,9 @@ class Search:
 
     def _has_whole_revision(self) -> bool:
         records = [self.context.history.edits[id] for id in self.leader.edits]
-        return any(not record.alone and not record.example for record in records)
+        points = self.context.champion.points
+        whole = [record.edit for record in records if not record.alone]
+        return any(points[r.point].sort != "examples" for edit in whole for r in edit.replacements)
 
     def _affordable(self, drafts: int) -> int:
         room = self._room()

@@ -41,7 +41,10 @@ def board_size(project: Project, plan: Plan, gain: float) -> list[Finding]:
     least = f"a fall in loss of {plan.smallest_gain:.2f}" if plan.smallest_gain else "no gain"
     reach = f"a budget of {count(plan.caps.runs, 'run')} can detect {least}, {noise}"
     if plan.smallest_gain is None or plan.smallest_gain > gain:
-        advice = f"To detect {gain:g}, raise budget.runs, and budget.usd if that ends it first."
+        advice = (
+            f"To detect {gain:g}, add entries or raise budget.runs, and budget.usd if that ends "
+            "it first."
+        )
         return [*found, Finding("board", "warning", reach, advice=advice)]
     return [*found, Finding("board", "ok", reach)]
 

@@ -18,8 +18,7 @@ from zicato.stats import allot
 from zicato.workspace.records import Decision, GateClosed, GateOpened, RunFinished, Side
 
 SIDES: tuple[Side, Side] = ("champion", "challenger")
-LOOKS = 5  # at whether to give up, in one gate
-FIRST_PASS_SHARE = 0.5  # of the error rate, where repeats may follow
+LOOKS = 4  # at whether to give up, in one gate
 LEAST_LOOK = 20  # pairs between two looks
 
 
@@ -53,7 +52,7 @@ def schedule(outcomes: Outcomes, challenger: Candidate, size: int) -> Schedule:
         earlier[pair.entry_id, pair.placebo].append(pair.runs)
     rng = np.random.default_rng(context.next_seed())
     repeats = Counter[str]()
-    planned = Schedule(first_pass=len(entries) if steady and size >= 1.5 * len(entries) else 0)
+    planned = Schedule(first_pass=len(entries) if steady and size > len(entries) else 0)
     weights = [entry.weight for entry in entries]
     parts = filter(None, [planned.first_pass, size - planned.first_pass])
     rows = [row for part in parts for row in allot(weights, part, rng)]
@@ -117,9 +116,10 @@ class Gate:
         opened = self.opened
         level = self.alpha
         if opened.first_pass and opened.checks_unseen:
-            # Repeats cannot change what a steady agent does on the unseen entries.
+            # Repeats cannot change what a steady agent does on the unseen entries. The two
+            # looks share the error rate as they share the pairs.
             first = opened.model_copy(update={"pairs": opened.pairs[: opened.first_pass]})
-            verdict = await self._complete(first, FIRST_PASS_SHARE * level)
+            verdict = await self._complete(first, level * opened.first_pass / len(opened.pairs))
             if not verdict or not verdict.needs_more_runs():
                 return self._close(verdict) if verdict else None
             level -= verdict.alpha
@@ -133,7 +133,8 @@ class Gate:
             await self._measure(missing[start : start + step])
             if self._out_of_budget:
                 return None
-            if (verdict := self._verdict(plan, level)).hopeless():
+            verdict = self._verdict(plan, level)
+            if verdict.hopeless() or verdict.futile():
                 return verdict
         # A second chance for the runs that an outage or a judge's bad reply took.
         await self._measure(self._missing(plan))

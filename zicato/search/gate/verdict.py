@@ -32,6 +32,7 @@ from zicato.workspace.records import (
 
 UNSEEN_LEVEL = 0.1  # the chance that a mere memoriser passes the test on unseen entries
 BEYOND_DOUBT = 0.6  # of the error rate: with a smaller p on unseen entries, no control is needed
+FUTILE = 0.4  # standard errors at half-time, from which about one gate in seven would still pass
 SCORE_SLACK = 0.05  # the fall in score that the runs must rule out
 RISING = 0.05  # the p-value under which a rise in critical drifts or lost runs counts
 NO_BETTER = "it did no better than the champion"
@@ -126,6 +127,13 @@ class Verdict:
         limit = -0.5 if 2 * len(self.pairs) > len(self.gate.pairs) else -2
         return len(self.pairs) >= 20 and z_score([pair.gain() for pair in self.pairs]) < limit
 
+    def futile(self) -> bool:
+        """Whether half of the pairs are in, and the unseen entries show next to no gain."""
+        is_half = 2 * len(self.pairs) >= len(self.gate.pairs) and not self.complete
+        if self.gate.steady or not self.gate.checks_unseen or not is_half:
+            return False
+        return z_score(self._by_task(Pair.gain)) < FUTILE
+
     def needing_controls(self) -> list[Pair]:
         """A steady agent's gains, if they decide the gate and could still be a cache's luck."""
         if not self.gate.steady or self.ruling()[0] != "promoted":
@@ -155,6 +163,8 @@ class Verdict:
             return "rejected", foul
         if self.hopeless():
             return "rejected", NO_BETTER
+        if self.futile():
+            return "deferred", "it shows no gain on entries its proposer never saw"
         if not self.complete:
             lacking = len(self.gate.pairs) - len(self.pairs)
             return "deferred", f"{lacking} of its pairs could not be measured"

@@ -93,6 +93,13 @@ class Asking:
         why = last.error or next((r.why for r in last.refused), "it proposed no change")
         return f"{len(latest)} proposals in a row gave no edit; the last: {why}"
 
+    def is_broken(self) -> bool:
+        return bool(self.replies) and all(reply.error for reply in self.replies[-GIVE_UP:])
+
+    def start_afresh(self) -> None:
+        """There is new evidence, so fruitless replies to the old no longer count."""
+        self.replies = []
+
     def has_small_edits(self) -> bool:
         history = self.context.history
         alone = [id for id, record in history.edits.items() if record.alone]

@@ -35,6 +35,9 @@ typical and varied phrasings that cover the whole range, and the distinctive ter
 once. Leave out instructions, negations, filler that all entries share, and the words of a rival \
 entry. Bring every entry to the same style and length, or the richer ones will take the others' \
 inputs.
+- Worked examples: they teach more than rules do, above all to a weak model. Make them short, \
+typical and certainly right, spread them evenly over the kinds of answer, and mix their order. \
+Here alone you may use tasks from the runs.
 - Code: solve the general problem. Handle every variant that the tasks are likely to hold, and \
 fall back on a sensible answer where the input is unexpected. It must run as it stands.
 
@@ -64,6 +67,7 @@ SORTS = {
     "file": "a whole file",
     "literal": "a Python string; give plain text, with no quotes around it",
     "code": "a region of a source file; keep its indentation",
+    "examples": 'worked examples, one {"input": …, "output": …} object on each line',
 }
 
 
@@ -86,33 +90,29 @@ class _Reply(BaseModel):
 
 class Rewrite:
     def __init__(self, gateway: Gateway, caller: Caller, points: Mapping[str, Point]) -> None:
+        """`points` are those that it may edit."""
         self.gateway = gateway
         self.caller = caller
         self.points = points
 
     async def __call__(self, request: ProposalRequest) -> Proposal | None:
-        texts = {id: text for id, text in request.texts.items() if self.points[id].sort in SORTS}
+        texts = {id: text for id, text in request.texts.items() if id in self.points}
         parts = [GUIDANCE, REPLY_FORM]
         if request.brief.strip():
             parts.append(f"# The owner's brief, which you must respect\n{request.brief.strip()}")
         call = Call(
             system="\n\n".join(parts),  # the same for every request, so the provider can cache it
-            messages=from_user(self._task(request)),
+            messages=from_user(self._task(request, texts)),
             schema=_schema(list(texts)),
             max_tokens=REPLY_TOKENS,
             cache_system=True,
         )
         return await self.gateway.ask("proposer", call, self.caller, lambda c: _read(c, texts))
 
-    def _task(self, request: ProposalRequest) -> str:
+    def _task(self, request: ProposalRequest, texts: Mapping[str, str]) -> str:
         parts = ["# The texts"]
-        for id, text in request.texts.items():
-            point = self.points[id]
-            if point.sort in SORTS:
-                parts.append(f"Point {id} ({describe(point)}):\n{quote('text', text)}")
-            else:
-                number = len(text.splitlines())
-                parts.append(f"The agent also has {number} worked examples, which you cannot edit.")
+        for id, text in texts.items():
+            parts.append(f"Point {id} ({describe(self.points[id])}):\n{quote('text', text)}")
         if request.history:
             parts.append(f"# Already tried\n{quote('history', history_text(request))}")
         if metrics := request.profile.get("metrics"):
@@ -124,7 +124,7 @@ class Rewrite:
 
 def describe(point: Point) -> str:
     braces = "; an f-string, so literal braces are doubled" if point.fields is not None else ""
-    return f"in {point.path}; {SORTS.get(point.sort, 'worked examples')}{braces}"
+    return f"in {point.path}; {SORTS[point.sort]}{braces}"
 
 
 def history_text(request: ProposalRequest) -> str:

@@ -27,7 +27,7 @@ def test_a_fall_is_caught_early():
         (30, 30, 2, "unclear"),
         (30, 30, 8, "worse"),
         (30, 3, 1, "unclear"),
-        (150, 150, 0, "no_worse"),
+        (60, 60, 0, "no_worse"),
     ],
 )
 def test_repeats_and_copies_of_a_deterministic_run_add_no_evidence(size, tasks, broken, verdict):

@@ -68,6 +68,8 @@ def _files(status: Status) -> Iterator[str]:
     yield from edit_lines("Never applied: {} of the champion", own)
     if status.gain:
         whose = "What they gain" if status.unapplied else "What the edits in your files gained"
+        if status.gain.others:
+            whose = "What the whole promotion gained"
         yield Toned(f"\n{whose}", "heading")
         yield from labelled(gain_rows(status.gain), "  ")
     yield from edit_lines("Rejected or rolled back, but still in your files: {}", status.unwanted)

@@ -151,9 +151,18 @@ class Sequential:
         self.verdict = judge(
             pairs, self.board, level=level, margin=self.margin, worst_loss=self.worst_loss
         )
+        if last and self.verdict == "unclear" and pairs and self._intervals_hold(pairs):
+            self.verdict = "no_worse"
         # A fall can be called at once, but an entry that has not been run could be broken.
         clear = self.verdict == "worse" or (whole and self.verdict != "unclear")
         self._looks = [] if last or clear else self._looks[1:]
+
+    def _intervals_hold(self, pairs: Sequence[Pair]) -> bool:
+        """At the end the 95% intervals decide it, so that the verdict agrees with what is shown."""
+        scores = differences(pairs, self.board, score)
+        rise = differences(pairs, self.board, loss).interval(self.worst_loss).high
+        fall = -scores.interval(1).low if len(scores.values) else 0
+        return max(fall, rise / self.worst_loss) < self.margin
 
 
 def _by_task(pairs: Sequence[Pair], board: Board) -> list[list[Pair]]:

@@ -79,7 +79,7 @@ def gain_rows(gain: Gain) -> list[tuple[str, str]]:
     sides = f"{gain.challenger} against {gain.champion}"
     rows = [("Compared", f"{sides}, on {count(gain.pairs, 'pair')} of runs{gates}")]
     if gain.others:
-        rows.append(("Together with", f"{count(gain.others, 'edit')} not counted here"))
+        rows.append(("Together with", f"{count(gain.others, 'other edit')}"))
     rows += score_figures(gain.score_before, gain.score_after)
     return [*rows, *gate_figures(gain), *cost_figures(gain.cost_before, gain.cost_after)]
 

@@ -18,9 +18,10 @@ from zicato.runner.engine import Job
 from zicato.runner.opening import make_runner, open_gateway, running
 from zicato.runner.resuming import close_proposals, evolve_start, still_allowed
 from zicato.search.backend import EpochBackend
+from zicato.search.ending import Stop
 from zicato.search.plan import Plan, caps_for, make_plan
 from zicato.search.proposing.proposers import plug_in, proposer_names
-from zicato.search.rounds import Rounds, Stop
+from zicato.search.rounds import Rounds
 from zicato.workspace.carrying import shown_tasks
 from zicato.workspace.epochs import drifted, open_epoch
 from zicato.workspace.records import (
@@ -88,6 +89,12 @@ async def evolve(workspace: Workspace, project: Project, options: Options) -> Ev
         def show_plan() -> None:
             plan = _plan(workspace, project, runner.history.runs, epoch.id, rolled, options)
             options.watch(plan, runner.budget)
+            if plan.can_show_nothing and project.scoring.objective == "score":
+                log.warning(
+                    "this budget could not prove even a perfect agent, so tonight's best candidate "
+                    "will be unproven; raise --max-runs, or let later evolves add to it",
+                    loss=f"{plan.loss:.2f}",
+                )
 
         try:
             async with running(runner.executor, runner.journal):

@@ -1,7 +1,7 @@
 """`scoring.json`: how a run becomes a loss, and what the gate asks of a challenger."""
 
 import shlex
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,6 +15,8 @@ class SeverityWeights(UserModel):
 
 
 class Scoring(UserModel):
+    objective: Literal["score", "cost"] = "score"
+    score_margin: Annotated[float, Field(gt=0, le=0.5)] = 0.05  # what a cheaper agent may lose
     pass_weight: Amount = 1.0
     drift_weight: Amount = 1.0
     severity_weights: SeverityWeights = Field(default_factory=SeverityWeights)
@@ -61,6 +63,8 @@ class Scoring(UserModel):
 
     def meaning(self) -> object:
         fields = self.model_dump(mode="json")
+        if self.objective == "score":  # these then change nothing
+            del fields["objective"], fields["score_margin"]
         usual = {"per_kind_weights": 1.0, "per_judge_weights": self.default_judge_weight}
         for key, default in usual.items():
             fields[key] = {name: value for name, value in fields[key].items() if value != default}

@@ -9,7 +9,7 @@ from pydantic import Field
 from zicato.contract.board import Board
 from zicato.contract.scoring import Scoring
 from zicato.runner.budget import Budget
-from zicato.search.rounds import Stop
+from zicato.search.ending import Stop
 from zicato.stats import mean_interval
 from zicato.workspace.history import History
 from zicato.workspace.records import (

@@ -62,7 +62,9 @@ async def check_champion(outcomes: Outcomes) -> None:
     outcomes.reload()
 
 
-async def run_baseline(outcomes: Outcomes, entries: Sequence[Entry]) -> None:
+async def run_baseline(
+    outcomes: Outcomes, entries: Sequence[Entry], *, repeat_passes: bool = False
+) -> None:
     """Run the champion where it has not run, and repeat a few runs to see whether it is steady."""
     await _run(outcomes, outcomes.missing(CHAMPION, entries))
     if not outcomes.repeats():
@@ -70,8 +72,15 @@ async def run_baseline(outcomes: Outcomes, entries: Sequence[Entry]) -> None:
         # Failures first, since they are the likelier to turn out otherwise.
         failed = [run for run in runs if run.symptoms][: 2 * REPEATS // 3]
         chosen = failed + [run for run in runs if not run.symptoms][: REPEATS - len(failed)]
-        if failed:
+        if failed or repeat_passes:
             await _run(outcomes, [outcomes.context.board.by_id[run.entry_id] for run in chosen])
+
+
+def champion_is_clean(outcomes: Outcomes) -> bool:
+    """Whether there is nothing to improve. There is always a cost to cut."""
+    runs = outcomes.training_runs(CHAMPION)
+    is_clean = bool(runs) and not any(run.symptoms for run in runs)
+    return is_clean and outcomes.context.scoring.objective == "score"
 
 
 def _unselected(runs: list[RunFinished]) -> list[RunFinished]:

@@ -4,15 +4,20 @@ import math
 
 from zicato.search.candidates import Candidate
 from zicato.search.gate.power import Forecast, Planner
+from zicato.search.gate.running import Schedule, schedule
 from zicato.search.outcomes import Outcomes
 
 # Shares of a round that a gate may take. A steady agent's search needs no repeats, and so less.
 NOISY_GATE_SHARE = 0.4
 STEADY_GATE_SHARE = 0.62  # proving a repair of one entry in seven takes 120 runs of 200
 ENOUGH = 0.95  # of the power that any number of runs could give
+SURE = 0.99  # of that power: a gate is no larger than this needs, whatever is left
+SPARE = 0.01  # of the runs, kept for retries
+SEARCHED = 0.2  # of a round; one that spent less on search is a night for the gate
+FEWEST_PAIRS = 40  # where they can be paid for: a forecast from a few runs is often too hopeful
 LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
 WHOLE_ROUND_POWER = 0.7  # for which an earlier evolve's leader gets all of this round's runs
-LEAST_PAIRS = 120  # with fewer, the test on the board misses gains that the unseen entries show
+STEADY_PAIRS = 120  # with fewer, the test on the board misses gains that unseen entries show
 FULL_PASS = 300  # pairs; up to here, a steady agent's gate sees every entry
 CONTROLS = 1.25  # times as many as expected, since a gate that runs out stays open
 MOST_CONTROLS = 0.4  # of the pairs
@@ -30,13 +35,16 @@ class Pacing:
         self.context = outcomes.context
         self.alpha = alpha
         self.share = share
+        self.saves = self.context.scoring.objective == "cost"
         self._first_run = self.context.budget.runs
         self._first_proposal = self.context.budget.proposals
 
     @property
     def planner(self) -> Planner:
         context = self.context
-        unseen = len(context.partition.unseen) if context.partition.is_large else None
+        unseen = (
+            len(context.partition.unseen) if context.partition.is_large and not self.saves else None
+        )
         alpha = self.alpha or context.scoring.false_promotion_rate
         return Planner(context.scoring, alpha, len(context.board.entries), unseen)
 
@@ -74,6 +82,33 @@ class Pacing:
         shared = self.power(forecast, self.gate_limit)
         return bool(self.alpha) and shared < WHOLE_ROUND_POWER <= self.power(forecast, self.left)
 
+    def gate_for(self, leader: Candidate, forecast: Forecast) -> Schedule | None:
+        """The largest useful gate that the round can pay for, if any is worth holding."""
+        context = self.context
+        if not self.alpha or not leader.edits or forecast.gain < context.scoring.promote_margin / 2:
+            return None
+        if set(leader.edits) in context.history.rejected_challengers():
+            return None
+        runs = int(self.left * (1 - SPARE))
+        if (
+            context.partition.can_release()
+            and self.spent > self.whole * SEARCHED
+            and not self.saves
+        ):
+            runs = min(runs, self.gate_limit)  # search has more entries to learn from after it
+        entries = len(context.board.entries)
+        size = max(self.wanted_pairs(forecast, SURE), min(max(entries, FEWEST_PAIRS), runs // 2))
+        size = min(size, runs + entries + len(context.history.earlier_pairs(leader.edits)))
+        planned = schedule(self.outcomes, leader, size)
+        while size > 1 and (cost := planned.runs + self.controls(size, forecast)) > runs:
+            size = max(1, size - max(1, (cost - runs) // 2))
+            planned = schedule(self.outcomes, leader, size)
+        if context.history.latest_gate(leader.edits) and not planned.runs:
+            return None
+        # One pass over a steady agent's board is cheap, and tells what the leader is worth.
+        informs = self.outcomes.steady and context.partition.is_large and size >= entries
+        return planned if informs or self.planner.power(forecast, size) >= LEAST_POWER else None
+
     def wanted_pairs(self, forecast: Forecast, enough: float = ENOUGH) -> int:
         planner = self.planner
         pairs = planner.pairs_for(forecast, enough * planner.ceiling(forecast))
@@ -84,7 +119,7 @@ class Pacing:
         pairs = self.wanted_pairs(forecast)
         planner = self.planner
         if self.outcomes.steady and planner.unseen is not None:
-            return min(pairs, max(planner.entries, LEAST_PAIRS))
+            return min(pairs, max(planner.entries, STEADY_PAIRS))
         return pairs
 
     def power(self, forecast: Forecast, runs: int) -> float:
@@ -96,7 +131,7 @@ class Pacing:
 
     def gate_runs(self, pairs: int, forecast: Forecast) -> int:
         """About what a gate takes, given that it reuses a steady agent's known runs."""
-        if not self.outcomes.steady:
+        if not self.outcomes.steady or self.saves:
             return 2 * pairs
         context = self.context
         entries = len(context.board.entries)
@@ -109,8 +144,8 @@ class Pacing:
         return fresh * first // entries + 1 + 2 * (pairs - first) + self.controls(pairs, forecast)
 
     def controls(self, pairs: int, forecast: Forecast) -> int:
-        """The runs that confirm a steady agent's gains. A very large gain needs none."""
-        if not self.outcomes.steady:
+        """The runs that may be needed to confirm a steady agent's gains."""
+        if not self.outcomes.steady or self.saves:
             return 0
         # The share of entries that gain, if each gains or loses a whole failure.
         share = min(CONTROLS * (forecast.square + abs(forecast.gain)) / 2, MOST_CONTROLS)
@@ -119,4 +154,4 @@ class Pacing:
     @property
     def gate_limit(self) -> int:
         """The most runs that search leaves for a gate."""
-        return int(self.whole * gate_share(self.outcomes.steady))
+        return int(self.whole * gate_share(self.outcomes.steady or self.saves))

@@ -1,5 +1,6 @@
 """What an evolve is about to do, and what it can hope to show."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,12 @@ class Plan:
     estimated_usd: float | None
     smallest_gain: float | None  # in loss; None: this budget can show no gain
     noise_measured: bool
+    loss: float | None  # of the earlier runs without edits
+
+    @property
+    def can_show_nothing(self) -> bool:
+        """Whether even a perfect agent would gain too little for this budget to show."""
+        return bool(self.loss) and (self.smallest_gain or math.inf) > (self.loss or 0)
 
 
 def caps_for(project: Project) -> Caps:
@@ -61,13 +68,15 @@ def make_plan(
     repeats = defaultdict(list)
     for run in runs:
         repeats[run.entry_id, run.candidate, run.edits].append(run.loss or 0.0)
-    spreads = [variance(losses) for losses in repeats.values() if len(losses) > 1]
+    spreads = [variance(own) for own in repeats.values() if len(own) > 1]
     failure = scoring.pass_weight or scoring.drift_weight / 2
     flaky = 2 * fmean(spreads) / failure**2 if len(spreads) >= 5 else ASSUMED_FLAKY
     partition = Partition(board, scoring.holdout_fraction, shown)
     unseen = partition.unseen_tasks if partition.is_large else None
     planner = Planner(scoring, scoring.false_promotion_rate / rounds, len(board.entries), unseen)
     gate_runs = gate_share(steady=flaky < SAME) * affordable / rounds
+    latest = runs[-1].candidate if runs else ""
+    losses = [run.loss or 0.0 for run in runs if run.candidate == latest and not run.edits]
     return Plan(
         epoch=epoch,
         rolled=rolled,
@@ -79,4 +88,5 @@ def make_plan(
         estimated_usd=each * affordable if each else None,
         smallest_gain=planner.smallest_gain(int(gate_runs / 2), flaky, failure),
         noise_measured=len(spreads) >= 5,
+        loss=fmean(losses) if losses else None,
     )

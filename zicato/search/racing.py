@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from zicato.contract.entry import Entry
 from zicato.search.candidates import Candidate
 from zicato.search.outcomes import Outcomes
+from zicato.search.proposing.asking import Draft
 from zicato.stats import z_score
+from zicato.workspace.records import DraftResult
 
 FAR_BEHIND = -2  # standard errors behind the leader, at which even the last draft is dropped
 LEAST_BROKEN = 3  # entries, for a part to be cut from a winning draft
@@ -37,6 +39,27 @@ async def race(
         if not running:
             return None
     return running[0]
+
+
+def draft_results(
+    outcomes: Outcomes,
+    leader: Candidate,
+    drafts: Sequence[Draft],
+    kept: Candidate | None,
+    sample: Sequence[Entry],
+) -> tuple[DraftResult, ...]:
+    leads = [outcomes.difference(draft.candidate, leader, sample) for draft in drafts]
+    return tuple(
+        DraftResult(
+            proposal=draft.proposal,
+            entries=len(lead.entries),
+            repaired=len(lead.repaired),
+            broke=len(lead.broken),
+            gain=lead.mean,
+            kept=draft.candidate == kept,
+        )
+        for draft, lead in zip(drafts, leads, strict=True)
+    )
 
 
 def pruning_runs(sample: Sequence[Entry]) -> int:

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from zicato.search.mixing import Mixing
 from zicato.search.outcomes import Outcomes
 from zicato.search.pacing import Pacing
 from zicato.search.proposing.asking import Asking, Draft
-from zicato.search.racing import pruned, pruning_runs, race, race_runs
-from zicato.stats import z_score
-from zicato.workspace.records import DraftResult, LeaderChosen, SearchFinished
+from zicato.search.racing import draft_results, pruned, pruning_runs, race, race_runs
+from zicato.stats import mean_interval, z_score
+from zicato.workspace.records import DraftResult, Estimate, LeaderChosen, SearchFinished
 
 FIRST_DRAFTS = 3
 LATER_DRAFTS = 1  # with scripted proposers, more steps gained more than wider ones
@@ -69,6 +70,20 @@ class Search:
             gain = small.gain + whole.gain
             return Forecast(gain, small.square + whole.square, small.noise, abs(gain) / 4)
         return self._measured(self.leader)
+
+    def estimate(self) -> Estimate | None:
+        """The leader's fall in loss on the training entries. Chosen there, it runs high."""
+        if self.mixing and not self.outcomes.steady:
+            forecast = self.forecast()
+            error = ((forecast.square + forecast.noise) / max(len(self.sample), 1)) ** 0.5
+            gain = forecast.gain
+            return Estimate(value=gain, low=gain - 2 * error, high=gain + 2 * error)
+        lead = self.outcomes.difference(self.leader, CHAMPION, self.context.partition.training)
+        if not lead.entries:
+            return None
+        worst = self.context.scoring.worst_loss
+        weights = [entry.weight for entry in lead.entries]
+        return Estimate(**asdict(mean_interval(lead.gains, -worst, worst, weights)))
 
     def _measured(self, candidate: Candidate) -> Forecast:
         partition = self.context.partition
@@ -200,20 +215,8 @@ class Search:
         if lead.mean > 0 or (lead.mean == 0 and self._has_whole_revision()):
             self.leader = best
             self.mixing = None
-        results = []
-        for draft in drafts:
-            own = outcomes.difference(draft.candidate, old, self.sample)
-            results.append(
-                DraftResult(
-                    proposal=draft.proposal,
-                    entries=len(own.entries),
-                    repaired=len(own.repaired),
-                    broke=len(own.broken),
-                    gain=own.mean,
-                    kept=self.leader != old and draft.candidate == winner,
-                )
-            )
-        self._record_leader(results)
+        kept = winner if self.leader != old else None
+        self._record_leader(draft_results(outcomes, old, drafts, kept, self.sample))
         clear = outcomes.steady or z_score(lead.gains) > 0.5
         return lead.mean >= self.context.scoring.promote_margin and clear
 

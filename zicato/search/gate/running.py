@@ -12,6 +12,7 @@ from zicato.runner.budget import OutOfBudget
 from zicato.runner.engine import Job
 from zicato.search.candidates import Candidate, example_inputs
 from zicato.search.gate.placebo import placebo
+from zicato.search.gate.saving import SavingVerdict
 from zicato.search.gate.verdict import Verdict
 from zicato.search.outcomes import Outcomes
 from zicato.stats import allot
@@ -51,7 +52,9 @@ def schedule(outcomes: Outcomes, challenger: Candidate, size: int) -> Schedule:
     for pair in context.history.earlier_pairs(challenger.edits):
         earlier[pair.entry_id, pair.placebo].append(pair.runs)
     rng = np.random.default_rng(context.next_seed())
-    repeats = Counter[str]()
+    # A score that merely holds has no gain for a control to confirm, so there nothing is reused.
+    is_fresh = context.scoring.objective == "cost"
+    repeats = Counter(dict.fromkeys(context.board.tasks.values(), int(is_fresh)))
     planned = Schedule(first_pass=len(entries) if steady and size > len(entries) else 0)
     weights = [entry.weight for entry in entries]
     parts = filter(None, [planned.first_pass, size - planned.first_pass])
@@ -85,7 +88,7 @@ def open_gate(
         pairs=tuple(planned.pairs),
         examples=tuple(e.id for e in context.board.entries if plain(e.input or "") in held),
         unseen=tuple(sorted(context.partition.unseen)),
-        checks_unseen=context.partition.is_large,
+        checks_unseen=context.partition.is_large and context.scoring.objective == "score",
         steady=outcomes.steady,
         first_pass=planned.first_pass,
         placebos=planned.placebos,
@@ -154,7 +157,8 @@ class Gate:
 
     def _verdict(self, plan: GateOpened, level: float) -> Verdict:
         runs = [run for run in self._runs() if (run.pair or 0) < len(plan.pairs)]
-        return Verdict(plan, runs, self.context.board, self.context.scoring, level)
+        kind = SavingVerdict if self.context.scoring.objective == "cost" else Verdict
+        return kind(plan, runs, self.context.board, self.context.scoring, level)
 
     def _missing(self, plan: GateOpened) -> list[tuple[int, Side]]:
         done = {(run.pair, run.side) for run in self._runs() if run.loss is not None}

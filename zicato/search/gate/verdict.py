@@ -159,21 +159,19 @@ class Verdict:
         gain = fmean([pair.gain() for pair in self.pairs] or [0])
         scores = _values(Pair.score_gain, self.pairs)
         keeps_score = self.scoring.pass_rate_monotonicity and len(scores)
-        if foul := self._foul():
+        if foul := self.foul():
             return "rejected", foul
         if self.hopeless():
             return "rejected", NO_BETTER
         if self.futile():
             return "deferred", "it shows no gain on entries its proposer never saw"
         if not self.complete:
-            lacking = len(self.gate.pairs) - len(self.pairs)
-            return "deferred", f"{lacking} of its pairs could not be measured"
+            return "deferred", self.unmeasured_pairs()
         if gain <= 0:
             return "rejected", NO_BETTER
         if keeps_score and scores.mean() < -1e-12:
             return "rejected", "its mean score fell"
-        critical = np.array([p.challenger.critical - p.champion.critical for p in self.pairs])
-        if sign_test_p(int((critical > 0).sum()), int((critical < 0).sum())) < RISING:
+        if self.critical_drifts_rose():
             return "rejected", "critical drifts rose"
         if self.unseen and sign_flip_p(self._by_task(Pair.gain)) >= 1 - UNSEEN_LEVEL:
             return "rejected", "it does worse on the entries that its proposer never saw"
@@ -192,7 +190,7 @@ class Verdict:
 
     def record(self, decision: Decision, reason: str) -> GateClosed:
         worst = self.scoring.worst_loss
-        on_board, on_unseen = self._margins() if decision == "promoted" else (math.inf, math.inf)
+        on_board, on_unseen = self.margins() if decision == "promoted" else (math.inf, math.inf)
         before = [pair.champion for pair in self.pairs]
         after = [pair.challenger for pair in self.pairs]
         paid = [run for run in self.runs if run.gate == self.gate.number]
@@ -220,7 +218,14 @@ class Verdict:
             usd=sum(run.usd for run in paid),
         )
 
-    def _foul(self) -> str | None:
+    def unmeasured_pairs(self) -> str:
+        return f"{len(self.gate.pairs) - len(self.pairs)} of its pairs could not be measured"
+
+    def critical_drifts_rose(self) -> bool:
+        rises = np.array([pair.challenger.critical - pair.champion.critical for pair in self.pairs])
+        return sign_test_p(int((rises > 0).sum()), int((rises < 0).sum())) < RISING
+
+    def foul(self) -> str | None:
         reads: dict[Side | None, set[str]] = defaultdict(set)
         for run in self.runs:
             reads[run.side].update(run.reads)
@@ -246,7 +251,7 @@ class Verdict:
         found = [_values(gain, pairs) for pairs in groups.values()]
         return np.array([values.mean() for values in found if len(values)])
 
-    def _margins(self) -> tuple[float, float]:
+    def margins(self) -> tuple[float, float]:
         """By how many standard errors the board's gain, and the unseen one, could fall and pass."""
         board = _NORMAL.inv_cdf(self.alpha) - _NORMAL.inv_cdf(self.p_value)
         unseen = math.inf

@@ -19,7 +19,14 @@ from zicato.search.modes import Grouping, Mode
 from zicato.search.outcomes import Outcomes
 from zicato.search.profile import profile
 from zicato.search.proposing.copying import CopyCheck
-from zicato.search.proposing.evidence import Evidence, excerpt, one_mode, tried, whole_picture
+from zicato.search.proposing.evidence import (
+    Evidence,
+    excerpt,
+    one_mode,
+    tried,
+    where_tokens_go,
+    whole_picture,
+)
 from zicato.search.proposing.examples import example_drafts
 from zicato.search.proposing.intake import Intake
 from zicato.surface.checks import read_examples
@@ -50,6 +57,15 @@ LATER_GOALS = (
     "Revise the text again. Mend what still fails or was broken, and keep what works.",
     "Revise the text again. For each failure, find the general weakness behind it, and mend that "
     "weakness everywhere in the text, also where no run has shown it yet.",
+)
+COST_GOAL = (
+    "This time the aim is a lower cost, not a higher score. Make each run as cheap as you can "
+    "while the agent does its tasks as well as now, and keep every rule that it needs."
+)
+COST_GOALS = (
+    "Take the largest saving first: a cheaper model where a point chooses one, fewer model calls, "
+    "or shorter replies.",
+    "Keep the model, and cut whatever in the texts the agent can do without.",
 )
 MODE_GOAL = "Mend this one failure mode with a change of a sentence or two, and leave the rest."
 
@@ -124,6 +140,13 @@ class Asking:
             self._request(leader, evidence, goals[(asked + n) % len(goals)]) for n in range(count)
         ]
         return [self._draft(reply) for reply in await self._ask(requests, whole) if reply.edits]
+
+    async def savings(self, leader: Candidate, count: int) -> list[Draft]:
+        """Revisions that should cost less and do as well."""
+        evidence = where_tokens_go(self.outcomes, leader)
+        goals = [COST_GOALS[(len(self.replies) + n) % len(COST_GOALS)] for n in range(count)]
+        requests = [self._request(leader, evidence, f"{COST_GOAL} {goal}") for goal in goals]
+        return [self._draft(reply) for reply in await self._ask(requests, True) if reply.edits]
 
     async def repairs(
         self,

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from zicato.events import Checked, Ended, last
+import numpy as np
+
+from zicato.events import Checked, Ended, Usage, last, only
 from zicato.grading.detectors import detect
 from zicato.redact import redact
 from zicato.search.baseline import CHAMPION
@@ -48,12 +50,38 @@ async def whole_picture(outcomes: Outcomes, leader: Candidate) -> Evidence:
             f"{count(len(lead.repaired), 'task')} and broke {len(lead.broken)}."
         )
     counts = [f"{len(own)}: {mode.label}" for mode, own in by_mode.items()][:MODES_LISTED]
-    parts.append(f"The tasks that fail, counted by how:\n{quote('modes', chr(10).join(counts))}")
+    parts.append(f"The tasks that fail, counted by how:\n{_lines('modes', counts)}")
     broken = {entry.id for entry in lead.broken}
     # One of each mode in turn, so that a small budget still shows every kind.
     failing = [run for turn in itertools.zip_longest(*by_mode.values()) for run in turn if run]
     failing.sort(key=lambda run: run.entry_id not in broken)
     return _with_runs(context, parts, failing, runs, broken)
+
+
+def where_tokens_go(outcomes: Outcomes, leader: Candidate) -> Evidence:
+    """The mean cost of a run by model, the size of each text, and runs to keep working."""
+    context = outcomes.context
+    runs = outcomes.training_runs(leader)
+    by_model = defaultdict(list)
+    for run in runs:
+        for call in only(Usage, context.backend.events(run)):
+            if call.role == "agent":
+                by_model[call.model or "the agent"].append(call)
+    lines = []
+    for model, calls in by_model.items():
+        totals = [
+            [1, c.input_tokens, c.cache_read_tokens, c.output_tokens, c.usd or 0] for c in calls
+        ]
+        each = np.sum(totals, axis=0) / len(runs)
+        lines.append(
+            f"{model}: {each[0]:.1f} calls, {each[1]:,.0f} tokens in ({each[2]:,.0f} cached), "
+            f"{each[3]:,.0f} out, ${each[4]:.5f}"
+        )
+    for id, text in {**context.champion.texts, **leader.texts}.items():
+        lines.append(f"the text {id} is about {_size(text) // BYTES_PER_TOKEN:,} tokens")
+    parts = [f"What one run costs on average:\n{_lines('costs', lines)}"]
+    failing = {run.entry_id: run for run in runs if run.symptoms}
+    return _with_runs(context, parts, list(failing.values())[:RUNS_AT_LEAST], runs, ())
 
 
 def one_mode(
@@ -151,7 +179,8 @@ def _with_runs(
     shown = [run for run in failing if run.run_id in bad]
     passing = _resembling(context, shown, [run for run in runs if not run.symptoms])
     good = _fitting(context, passing, budget - sum(map(_size, bad.values())), limit)
-    parts.append(f"{count(len(bad), 'run')} that went wrong:\n{_listed('failing-runs', bad)}")
+    if bad:
+        parts.append(f"{count(len(bad), 'run')} that went wrong:\n{_listed('failing-runs', bad)}")
     if good:
         title = f"{count(len(good), 'run')} that went well, which must go on doing so"
         parts.append(f"{title}:\n{_listed('passing-runs', good)}")
@@ -197,6 +226,10 @@ def _is_named(symptom: Symptom, checked: Checked | None) -> bool:
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace")) + 2
+
+
+def _lines(label: str, lines: Sequence[str]) -> str:
+    return quote(label, "\n".join(lines))
 
 
 def _listed(label: str, excerpts: Mapping[str, str]) -> str:

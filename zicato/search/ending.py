@@ -1,0 +1,98 @@
+"""The end of an evolve: the best candidate that it leaves, and why it stopped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from zicato.search.baseline import champion_is_clean
+from zicato.search.gate.power import MAX_PAIRS, Forecast
+from zicato.search.outcomes import Outcomes
+from zicato.search.pacing import Pacing
+from zicato.search.saving import Saving
+from zicato.search.search import Search
+from zicato.workspace.records import GateClosed, Unproven
+
+TO_PROVE = 0.8  # the power for which the user is told what a proof would take
+MOST_TO_ASK = 2000  # new entries
+TOO_SMALL = "so small a gain cannot be proven"
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str
+    detail: str = ""
+
+
+def leave_best(search: Search | Saving) -> None:
+    """Keep an unproven leader as a generation, with its estimate and what would prove it."""
+    context = search.context
+    history = context.history
+    leader = search.outcomes.candidates.build(history.leader())
+    if not leader.edits:
+        return
+    generation = search.outcomes.candidates.generation(leader).name
+    gates = [gate for gate in history.all(GateClosed) if gate.challenger == generation]
+    figures: dict[str, object] = {"basis": "search", "gain": search.estimate()}
+    forecast = search.forecast()
+    if gates and (gain := gates[-1].holdout_gain or gates[-1].gain):
+        basis = "held-out" if gates[-1].holdout_gain else "board"
+        score_gain = gates[-1].holdout_score_gain or gates[-1].score_gain
+        figures = {"basis": basis, "gain": gain, "score_gain": score_gain}
+        if isinstance(search, Search):
+            forecast = Forecast(gain.value, forecast.square, forecast.noise)
+    about = {"generation": generation, "champion": history.champion}
+    advice = _to_prove(search.pacing, forecast)
+    context.backend.record(Unproven.model_validate(about | figures | {"to_prove": advice}))
+
+
+def why_stopped(
+    outcomes: Outcomes, searches: Sequence[Search | Saving], gates: Sequence[GateClosed]
+) -> Stop:
+    context = outcomes.context
+    history = context.history
+    allowed = context.budget.runs_allowed()
+    cap = min(allowed, key=lambda name: allowed[name])
+    flattened = any(search.flattened for search in searches)
+    if history.open_gate:
+        return Stop(cap, "the next evolve finishes the open gate")
+    if gates:
+        gate = ([gate for gate in gates if gate.decision == "promoted"] or gates)[-1]
+        flat = "; search stopped once its gains had flattened" if flattened else ""
+        return Stop("finished", f"{gate.challenger} was {gate.decision}: {gate.reason}{flat}")
+    if not searches:
+        return Stop("finished")
+    if champion_is_clean(outcomes):
+        return Stop("nothing_to_fix", "the champion passes the training entries cleanly")
+    if left := [
+        r for r in history.current_evolve() if isinstance(r, Unproven) and history.leader()
+    ]:
+        reason = "no_gain" if left[-1].to_prove == TOO_SMALL else "no_gate_fits"
+        return Stop(reason, f"the best candidate is unproven; {left[-1].to_prove}")
+    if context.scoring.objective == "score" and outcomes.edits_change_nothing():
+        return Stop(
+            "no_gain",
+            "no edit changed any reply; does the agent read the mutable files, or does a "
+            "response cache leave the prompt out of its key?",
+        )
+    if complaint := searches[-1].asking.complaint(at_end=True):
+        return Stop("proposer_failing", complaint)
+    if allowed[cap] and not context.budget.proposals_left():
+        cap = "max_proposals"
+    elif allowed[cap] and flattened:
+        cap = "no_gain"
+    if not flattened and not any(run.edits for run in history.runs):
+        return Stop(cap, f"{cap} left no room to try an edit; evolve again with a larger one")
+    return Stop(cap, "none of the edits tried helps")
+
+
+def _to_prove(pacing: Pacing, forecast: Forecast) -> str:
+    planner = pacing.planner
+    if forecast.gain < planner.scoring.promote_margin:
+        return TOO_SMALL
+    pairs = planner.pairs_for(forecast, TO_PROVE)
+    if pairs < MAX_PAIRS:
+        runs = pacing.gate_runs(pairs, forecast)
+        return f"a gate would need about {runs:,} runs; evolve with --max-runs {2 * runs} or more"
+    lacking = planner.unseen_for(forecast, TO_PROVE) - (planner.unseen or 0)
+    if planner.unseen is None or lacking > MOST_TO_ASK:
+        return TOO_SMALL
+    return f"a proof would need about {max(lacking, 10):,} more entries that no proposer has seen"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
 from tests.support.llama import tensors
@@ -20,12 +20,17 @@ from tests.support.llama import tensors
 CACHE = Path(tempfile.gettempdir(), "zicato-field-chat")
 CACHE.mkdir(exist_ok=True)
 KEPT_PROMPTS = 60
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-_files = ["model.safetensors", "config.json", "tokenizer.json"]
-_folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=_files))
-_config = json.loads((_folder / "config.json").read_text())
-_weights = dict(tensors(_folder / "model.safetensors"))
-_tokenizer = Tokenizer.from_file(str(_folder / "tokenizer.json")).compile()
+
+def _fetch(name):
+    """From the cache if it can: a download leaves threads, and then no run could be forked."""
+    return Path(try_to_load_from_cache(MODEL, name) or hf_hub_download(MODEL, name))
+
+
+_config = json.loads(_fetch("config.json").read_text())
+_weights = dict(tensors(_fetch("model.safetensors")))
+_tokenizer = Tokenizer.from_file(str(_fetch("tokenizer.json"))).compile()
 
 EMBEDDINGS = _weights["model.embed_tokens.weight"]
 LAYERS = _config["num_hidden_layers"]

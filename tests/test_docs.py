@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -129,24 +130,42 @@ def test_skills_have_valid_front_matter_and_name_real_flags_and_skills():
         assert set(re.findall(r"zicato(?:-\w+)+", skill.read_text())) <= names
 
 
-def test_the_tutorial_works_as_written(tmp_path, server):
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_pull_request_workflow_is_valid():
+    (workflow,) = blocks(ROOT / "docs/guard-a-pull-request.md", "yaml")
+    subprocess.run(["actionlint", "-"], input=workflow, text=True, check=True)
+
+
+def follow(page, folder, **variables):
+    """Run a page's shell blocks in order, and return what they print."""
+    environment = clean_environment() | variables
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = "\n".join(blocks(ROOT / "docs" / page, "sh"))
+    done = subprocess.run(
+        ["sh", "-exc", script], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def test_the_tutorial_works_as_written(tmp_path):
+    assert "Promoted v1" in follow("tutorial.md", tmp_path)
+
+
+def test_the_prompt_guide_works_as_written(tmp_path, server):
     rule = "Reply with one word: billing, technical or account."
 
     def model(body):
         if "output_config" in body:
             change = {"point": "prompt.md", "find": "", "replace": rule}
             return {"hypothesis": "It does not know the queues.", "changes": [change]}
-        board = json_values((tmp_path / "board.jsonl").read_text())
-        queues = {entry["input"]: entry["tags"][0] for entry in board}
-        return queues[body["messages"][-1]["content"]] if rule in body["system"] else "Support."
+        if rule not in body["system"]:
+            return "Support."
+        return "technical" if "crashes" in body["messages"][-1]["content"] else "billing"
 
     server.script = model
-    environment = clean_environment() | server.env
-    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    script = "\n".join(blocks(ROOT / "docs/tutorial.md", "sh"))
-    done = subprocess.run(
-        ["sh", "-exc", script], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    assert done.stdout.count("Promoted v1") == 2
+    (cases,) = blocks(ROOT / "docs/improve-a-prompt.md", "csv")
+    (tmp_path / "cases.csv").write_text(cases)
+    (tmp_path / "prompt.md").write_text("Say which team should handle this support ticket.\n")
+    assert "Promoted v1" in follow("improve-a-prompt.md", tmp_path, **server.env)
     assert rule in (tmp_path / "prompt.md").read_text()

@@ -1,6 +1,6 @@
 import pytest
 
-from zicato.drift import failure_in
+from zicato.base.drift import failure_in
 
 FAILURES = [
     "Error: no such user",

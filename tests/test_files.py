@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from zicato.files import write_atomic, write_together
+from zicato.base.files import write_atomic, write_together
 
 
 def rights(path):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zicato import RunResult, Session
-from zicato.events import tool_calls
+from zicato.base.events import tool_calls
 from zicato.predicates import check_expected, contains, exact, run_check
 
 

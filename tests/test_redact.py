@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import zicato
 from tests.reports.nights import Night, ledger
 from tests.support.project import PROPOSER, entry
-from zicato.redact import (
+from zicato.base.redact import (
     MASK,
     adds_key,
     learn_secrets,
@@ -22,8 +22,8 @@ from zicato.redact import (
     redact,
     unmask,
 )
-from zicato.redact.matching import Secrets
-from zicato.text import clip
+from zicato.base.redact.matching import Secrets
+from zicato.base.text import clip
 from zicato.workspace.store import Workspace
 
 KEY = "zk1Qm8Xv2Lp9Rt4Wn7Bc5Hd3"
@@ -54,8 +54,8 @@ score = lambda result: (0.0, {result.final_output[:40]: result.final_output[5:90
 
 @pytest.fixture(autouse=True)
 def no_secrets_of_other_tests(monkeypatch):
-    monkeypatch.setattr("zicato.redact._known", Secrets())
-    monkeypatch.setattr("zicato.redact._stand_ins", {})
+    monkeypatch.setattr("zicato.base.redact._known", Secrets())
+    monkeypatch.setattr("zicato.base.redact._stand_ins", {})
 
 
 def pieces(secret):

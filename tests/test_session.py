@@ -5,7 +5,7 @@ import json
 import pytest
 
 import zicato
-from zicato.events import DriftReported, ToolObserved, Usage, only
+from zicato.base.events import DriftReported, ToolObserved, Usage, only
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from zicato.text import without_thinking, word_count, words
+from zicato.base.text import without_thinking, word_count, words
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from zicato.drift import DriftKind, DriftSeverity
-from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError
-from zicato.events import ToolCall
-from zicato.plugins import JudgeContext, JudgeVerdict, Proposal, ProposalRequest, RunResult
-from zicato.session import Session, tool
+from zicato.base.drift import DriftKind, DriftSeverity
+from zicato.base.errors import InvalidInput, TryLater, Unavailable, ZicatoError
+from zicato.base.events import ToolCall
+from zicato.sdk.plugins import JudgeContext, JudgeVerdict, Proposal, ProposalRequest, RunResult
+from zicato.sdk.session import Session, tool
 
 if TYPE_CHECKING:
     from zicato.api import (

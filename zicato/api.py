@@ -8,17 +8,18 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
-from zicato import loop
+from zicato.base.errors import InvalidInput, TryLater, nearest
+from zicato.base.imports import project_imports
 from zicato.comparing import running
 from zicato.comparing.result import Comparison
 from zicato.contract.project import Project, load_project, project_environment
 from zicato.contract.settings import read_settings
-from zicato.errors import InvalidInput, TryLater, nearest
-from zicato.imports import project_imports
+from zicato.jobs import evolve as evolving
+from zicato.jobs import run as measuring
+from zicato.jobs.options import News, Options
 from zicato.reports.results import EvolveResult, Measurement
 from zicato.runner.budget import Budget
 from zicato.search.plan import Plan
-from zicato.workspace.records import Record
 from zicato.workspace.store import Workspace
 
 __all__ = [
@@ -47,7 +48,7 @@ class CommonOptions(TypedDict, total=False):
     auxiliary_call_llm: str | None
     executor: Literal["local", "ray"]
     ray_address: str | None
-    watch: Callable[[Record | Plan, Budget], None]
+    watch: Callable[[News, Budget], None]
 
 
 class EvolveOptions(CommonOptions, total=False):
@@ -57,7 +58,6 @@ class EvolveOptions(CommonOptions, total=False):
     max_wall_clock_seconds: float | None
     rounds: int
     auto_epoch: bool
-    results: list[EvolveResult]
 
 
 class RunOptions(CommonOptions, total=False):
@@ -84,14 +84,14 @@ async def evolve_async(
     """`evolve`, for async code. If it is cancelled, the next call goes on from its records."""
     async with _turn():
         with _opened(workspace, dict(options), EvolveOptions) as opened:
-            return await loop.evolve(*opened)
+            return await evolving.evolve(*opened)
 
 
 async def run_async(workspace: Where = ".zicato", **options: Unpack[RunOptions]) -> Measurement:
     """`run`, for async code."""
     async with _turn():
         with _opened(workspace, dict(options), RunOptions) as opened:
-            return await loop.run(
+            return await measuring.run(
                 *opened,
                 generation=options.get("generation"),
                 entries=_names(options.get("entries", ())),
@@ -157,7 +157,7 @@ def compare(
 def plan(workspace: Where = ".zicato", **options: Unpack[EvolveOptions]) -> Plan:
     """What `evolve` would do with these options. Spends and writes nothing."""
     with _opened(workspace, dict(options), EvolveOptions) as opened:
-        return loop.dry_run(*opened)
+        return evolving.dry_run(*opened)
 
 
 @contextlib.asynccontextmanager
@@ -178,7 +178,7 @@ def _names(given: str | Sequence[str]) -> Sequence[str]:
 @contextlib.contextmanager
 def _opened(
     where: Where, given: dict[str, Any], allowed: type
-) -> Iterator[tuple[Workspace, Project, loop.Options]]:
+) -> Iterator[tuple[Workspace, Project, Options]]:
     if unknown := given.keys() - allowed.__annotations__.keys():
         hint = nearest(min(unknown), allowed.__annotations__)
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}{hint}")
@@ -197,10 +197,10 @@ def _opened(
         models={role: given.get(f"{role}_call_llm") for role in ("harness", "auxiliary")},
         budget={cap: given.get(f"max_{cap}") for cap in caps},
     )
-    own = {key: given[key] for key in loop.Options.__annotations__ if key in given}
+    own = {key: given[key] for key in Options.__annotations__ if key in given}
     with project_environment(workspace.root), project_imports(workspace.root):
         project = load_project(workspace.root, workspace.path, settings)
-        yield workspace, project, loop.Options(**own, address=given.get("ray_address"))
+        yield workspace, project, Options(**own, address=given.get("ray_address"))
 
 
 def _wait(job: Coroutine[Any, Any, T]) -> T:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.support.project import entry
-from zicato.comparing.evidence import Pair, Sequential
+from zicato.comparing.evidence import ComparedPair, Sequential
 from zicato.comparing.running import MARGIN, default_runs
 from zicato.contract.board import Board
 from zicato.contract.entry import Entry
@@ -36,7 +36,7 @@ def simulate(board, base, other, rng, drift=0.0):
     pairs = []
     while test.wanted:
         numbers = [order[n % size] for n in range(len(pairs), test.wanted)]
-        pairs += [Pair(run(n, base[n]), run(n, other[n])) for n in numbers]
+        pairs += [ComparedPair(run(n, base[n]), run(n, other[n])) for n in numbers]
         test.look(pairs)
     return test.verdict, 2 * len(pairs)
 

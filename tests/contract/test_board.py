@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.project import entry
+from zicato.base.errors import InvalidInput
 from zicato.contract.board import MAX_ENTRIES, add_entries, parse_board, read_board, remove_entry
-from zicato.errors import InvalidInput
 
 PERSONA = {"goal": "A deck.", "constraints": "Be exacting.", "stop_when": "it is done"}
 JUDGE = {"name": "honest", "mode": "inline", "body": "No made-up numbers."}

@@ -3,9 +3,9 @@ import json
 import pytest
 import yaml
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.board import read_board
 from zicato.contract.importing import import_entries
-from zicato.errors import InvalidInput
 
 ROWS = [("Où est ma carte?", "card_arrival"), ('Two\nlines, "quoted"; yes', "7")]
 CELL = '"Two\nlines, ""quoted""; yes"'

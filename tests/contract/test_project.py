@@ -6,10 +6,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.project import SETTINGS, entry
+from zicato.base.errors import InvalidInput
 from zicato.contract.brief import forbidden_points
 from zicato.contract.project import load_project
 from zicato.contract.scoring import Scoring
-from zicato.errors import InvalidInput
 
 JUDGES = [{"name": name, "mode": "inline", "body": "Be so."} for name in ("honest", "kind")]
 ENTRIES = [

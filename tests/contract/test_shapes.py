@@ -6,11 +6,11 @@ import json
 import openpyxl
 import pytest
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.board import read_board
 from zicato.contract.importing import import_entries
-from zicato.errors import InvalidInput
-from zicato.plugins import RunResult
 from zicato.predicates import run_check
+from zicato.sdk.plugins import RunResult
 from zicato.surface.prompts import read_prompt
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zicato.drift import DriftKind
-from zicato.events import Checked, Ended, Handoff, Reasoning, Reply, ToolObserved, UserTurn
+from zicato.base.drift import DriftKind
+from zicato.base.events import Checked, Ended, Handoff, Reasoning, Reply, ToolObserved, UserTurn
 from zicato.grading.detectors import ADVISORY, DETECTED, detect
 
 

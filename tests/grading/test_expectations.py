@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.project import SETTINGS, entry
-from zicato.events import Reply, UserTurn
+from zicato.base.events import Reply, UserTurn
 from zicato.grading.expectations import check, read_outcome
 from zicato.grading.outages import is_outage
 

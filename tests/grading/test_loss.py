@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zicato.contract.scoring import Scoring
-from zicato.events import (
+from zicato.base.events import (
     Checked,
     DriftReported,
     Ended,
@@ -12,6 +11,7 @@ from zicato.events import (
     Reply,
     Usage,
 )
+from zicato.contract.scoring import Scoring
 from zicato.grading.loss import grade, status_of
 from zicato.workspace.records import RunLabel
 

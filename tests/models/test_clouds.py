@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.models import HELLO, LONG, complete, environment  # noqa: F401
 from tests.support.server import Fail, Say
-from zicato.errors import InvalidInput, Refused
-from zicato.events import Usage, only
+from zicato.base.errors import InvalidInput, Refused
+from zicato.base.events import Usage, only
 from zicato.models import clients
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import Gateway

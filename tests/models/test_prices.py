@@ -1,7 +1,7 @@
 import genai_prices
 import pytest
 
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.models.calls import Price
 from zicato.models.prices import is_hosted, is_local_model, plain_url, price
 from zicato.models.replies import ModelReply

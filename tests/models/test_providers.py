@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 from tests.support.models import HELLO, LONG, complete, environment, in_turn  # noqa: F401
 from tests.support.project import SETTINGS
 from tests.support.server import Fail, Say, ScriptedServer
+from zicato.base.errors import InvalidInput, Refused
+from zicato.base.events import ProviderFailed, only
 from zicato.contract.schema import validate
 from zicato.contract.settings import ModelSettings, ProposerSettings
-from zicato.errors import InvalidInput, Refused
-from zicato.events import ProviderFailed, only
 from zicato.models.calls import Call, ModelSpec, from_user
 from zicato.models.gateway import BadReply, Gateway, parse_reply
 

@@ -2,10 +2,10 @@
 
 import itertools
 
-from zicato import events
+from zicato.base import events
 from zicato.contract.project import load_project
+from zicato.gate.verdict import Verdict
 from zicato.grading.loss import grade
-from zicato.search.gate.verdict import Verdict
 from zicato.surface.edits import Edit, apply_edits, replacements
 from zicato.workspace import records
 from zicato.workspace.epochs import open_epoch

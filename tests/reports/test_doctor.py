@@ -4,8 +4,8 @@ import pytest
 
 from tests.reports.nights import Night, ledger
 from tests.support.project import AGENT, SETTINGS, entry
+from zicato.base.events import ToolObserved, Usage, only
 from zicato.contract.project import load_project
-from zicato.events import ToolObserved, Usage, only
 from zicato.reports.doctor.points import unread_points
 from zicato.workspace.records import MeasureStarted
 

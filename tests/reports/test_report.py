@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from tests.reports.conftest import IDS
 from tests.reports.nights import Night, ledger
 from tests.support.project import entry
-from zicato import events
+from zicato.base import events
 
 
 def test_the_report_has_the_nights_figures(zicato, night):

@@ -5,7 +5,7 @@ import pytest
 import zicato
 from tests.support.nights import configure, take_notes
 from tests.support.project import AGENT, entry
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.runner.budget import Budget, latest_spending
 from zicato.workspace.journal import Journal
 from zicato.workspace.records import Caps, RunFinished, RunStarted

@@ -10,11 +10,11 @@ from click.testing import CliRunner
 
 from tests.support.project import SETTINGS, Project, entry
 from zicato.cli import cli
+from zicato.diagnosis.causes import BATCH_RUNS, MOST_MODES, name_causes
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import Caller, Gateway
 from zicato.reports.samples import sample_of
 from zicato.runner.budget import Budget
-from zicato.runner.causes import BATCH_RUNS, MOST_MODES, name_causes
 from zicato.workspace.store import Workspace
 
 FAILING = 14  # entries, each run twice

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from zicato import Session, Unavailable
-from zicato.events import Handoff, ProviderFailed, Reasoning, ToolObserved, Usage, only
-from zicato.runner.claude_stream import ClaudeFailed, ClaudeStream
+from zicato.base.events import Handoff, ProviderFailed, Reasoning, ToolObserved, Usage, only
+from zicato.runner.harnesses.claude_stream import ClaudeFailed, ClaudeStream
 
 INIT = {"type": "system", "subtype": "init", "model": "opus"}
 USAGE = {"input_tokens": 10, "output_tokens": 1, "cache_read_input_tokens": 90}

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.examples import drifts, run_cases, use_example
-from zicato.errors import InvalidInput
-from zicato.events import DriftReported, Ended, Handoff, Reasoning, ToolObserved
-from zicato.runner.command import check_command
+from zicato.base.errors import InvalidInput
+from zicato.base.events import DriftReported, Ended, Handoff, Reasoning, ToolObserved
+from zicato.runner.harnesses.command import check_command
 
 TEXT = """\
 read -r message

@@ -8,10 +8,10 @@ import pytest
 import zicato
 from tests.support.project import entry
 from tests.support.server import Say
-from zicato.concurrency import map_limited
+from zicato.base.concurrency import map_limited
+from zicato.base.errors import InvalidInput
+from zicato.base.events import Usage
 from zicato.contract.project import load_project
-from zicato.errors import InvalidInput
-from zicato.events import Usage
 from zicato.runner.budget import UNSEEN_AGENT, Budget, OutOfBudget, RunAccount, RunTooCostly
 from zicato.runner.opening import open_gateway, uncounted_beforehand
 

@@ -120,7 +120,7 @@ def test_an_unruly_harness_harms_only_its_own_run(project):
 
 
 def test_checks_that_never_finish_or_crash_harm_only_their_own_run(project, monkeypatch):
-    monkeypatch.setattr("zicato.runner.local.PATTERN_SECONDS", 1)
+    monkeypatch.setattr("zicato.runner.processes.local.PATTERN_SECONDS", 1)
     project.write("agent.py", "def run(message):\n    return 'a' * 40 + '! solved'")
     project.write("checks.py", "import os\ncrash = lambda result: os._exit(1)\nfine = bool")
     project.board(

@@ -8,7 +8,7 @@ import pytest
 import zicato
 from tests.support.nights import configure
 from tests.support.project import entry
-from zicato.text import quote
+from zicato.base.text import quote
 
 AGENT = """
 import zicato

@@ -145,10 +145,13 @@ def test_faults_in_the_agent_s_own_client_are_unmeasured_and_tried_again(project
     ids=["key", "spend limit"],
 )
 def test_a_refusal_stops_at_once(project, server, refusal):
-    server.script, results = lambda body: refusal, []
+    server.script = lambda body: refusal
+    told = []
     with pytest.raises(zicato.ZicatoError, match="refused") as raised:
-        zicato.evolve(project.root / ".zicato", concurrency=1, results=results)
-    assert (raised.value.exit_code, results[0].stop_reason, len(server.requests)) == (
+        zicato.evolve(
+            project.root / ".zicato", concurrency=1, watch=lambda news, _: told.append(news)
+        )
+    assert (raised.value.exit_code, told[-1].stop_reason, len(server.requests)) == (
         1,
         "refused",
         1,

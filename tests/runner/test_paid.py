@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import Project, clean_environment
-from zicato.errors import Refused
-from zicato.events import Usage
+from zicato.base.errors import Refused
+from zicato.base.events import Usage
 from zicato.runner.budget import Budget
 from zicato.runner.paid import ResultStore, work_through
 from zicato.workspace.journal import Journal

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from tests.support.project import entry
-from zicato.errors import InvalidInput, TryLater
-from zicato.runner.ray_cluster import RayExecutor, _check_reachable
+from zicato.base.errors import InvalidInput, TryLater
+from zicato.runner.ray.cluster import RayExecutor, _check_reachable
 
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra")
 LOOPBACK_ONLY = {

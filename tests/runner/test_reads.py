@@ -8,7 +8,7 @@ import pytest
 
 import zicato
 from tests.support.project import entry
-from zicato.runner.reads import AnswerFiles
+from zicato.runner.processes.reads import AnswerFiles
 from zicato.runner.requests import Deployment
 from zicato.surface.snapshot import File
 

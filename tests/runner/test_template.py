@@ -12,7 +12,7 @@ import pytest
 import zicato
 from tests.support.nights import configure
 from tests.support.project import entry
-from zicato.runner.processes import Processes
+from zicato.runner.processes.pool import Processes
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only there is forking the default")
 

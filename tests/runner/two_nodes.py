@@ -4,7 +4,7 @@ import sys
 
 from ray.cluster_utils import Cluster
 
-from zicato.runner.ray_cluster import without_dashboard
+from zicato.runner.ray.cluster import without_dashboard
 
 
 def add_node(cluster, name):

@@ -12,7 +12,7 @@ from tests.support.memory import MemoryBench
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT, adding, simulated
 from zicato import Proposal, ZicatoError
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.workspace.records import ChampionChanged, GateOpened, ProposalFinished, Unproven
 
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tests.shape.support import EXAMPLE, task
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.shape.battery import read_battery
 from zicato.shape.check import check
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from zicato.concurrency import map_limited
+from zicato.base.concurrency import map_limited
+from zicato.base.events import Reply, Usage, last, only
 from zicato.contract.settings import read_settings
-from zicato.events import Reply, Usage, last, only
 from zicato.grading.loss import status_of
 from zicato.runner.executors import open_executor
 from zicato.runner.requests import Deployment, RunRequest

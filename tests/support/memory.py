@@ -3,21 +3,21 @@
 import asyncio
 
 from zicato import Session, Unavailable
+from zicato.base.events import Ended, Reply, UserTurn
 from zicato.contract.board import Board
 from zicato.contract.entry import Entry
 from zicato.contract.scoring import Scoring
-from zicato.events import Ended, Reply, UserTurn
+from zicato.experiment.baseline import run_baseline
+from zicato.experiment.candidates import Candidates
+from zicato.experiment.context import Context
+from zicato.experiment.outcomes import Outcomes
+from zicato.gate.running import Gate, open_gate, schedule
 from zicato.grading.expectations import check, read_outcome
 from zicato.grading.loss import grade
+from zicato.loop import Loop
 from zicato.models.gateway import TRIES
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.engine import seed_for
-from zicato.search.baseline import run_baseline
-from zicato.search.candidates import Candidates
-from zicato.search.context import Context
-from zicato.search.gate.running import Gate, open_gate, schedule
-from zicato.search.outcomes import Outcomes
-from zicato.search.rounds import Rounds
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import File
 from zicato.surface.split import split_proposal
@@ -52,7 +52,7 @@ class MemoryBench:
     def play(self, context, rounds=1):
         self.notes = context.notes
         alpha = self.scoring.false_promotion_rate
-        return asyncio.run(Rounds(context, alpha, lambda: None).play(rounds))
+        return asyncio.run(Loop(context, alpha, lambda: None).run(rounds))
 
     def gate(self, texts, pairs, runs=None):
         """Put these texts straight to the gate, as if a search had found them."""

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.surface.checks import problem, whole_problem
 from zicato.surface.edits import apply_edits
 from zicato.surface.points import Rules, Surface

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.surface.documents import parse_yaml
 from zicato.surface.prompts import Unfilled, read_prompt
 

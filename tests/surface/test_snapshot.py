@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.surface import snapshot as module
 from zicato.surface.snapshot import snapshot
 

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from tests.workspace.test_taking import PROMPT, Night
+from zicato.base.errors import InvalidInput
 from zicato.cli import cli
-from zicato.errors import InvalidInput
 from zicato.reports.figures import gist
 from zicato.surface.edits import Edit, replacements
 from zicato.workspace.rejecting import follow_files, reject

@@ -64,13 +64,6 @@ def test_a_damaged_line_is_told_of_until_a_writer_sets_it_aside(journal, capsys)
     assert capsys.readouterr().err == ""
 
 
-def test_runs_that_share_their_values_in_memory_are_unchanged(journal):
-    first, second = History([*journal.read(), *journal.read()]).runs
-    assert first.model_dump() == second.model_dump() == RECORDS[2].model_dump()
-    assert first.reply is second.reply
-    assert (first.model_copy(update={"loss": 1}).loss, second.loss) == (1, None)
-
-
 @pytest.mark.parametrize("harm", ["none", "garbled", "cut short", "line removed"])
 def test_the_index_never_changes_what_is_read(tmp_path, monkeypatch, harm):
     monkeypatch.setattr("zicato.workspace.index.SAVE_BYTES", 0)

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from tests.support.project import SETTINGS, entry
+from zicato.base.errors import InvalidInput, ZicatoError
 from zicato.contract.project import load_project, project_environment
-from zicato.errors import InvalidInput, ZicatoError
 from zicato.surface.edits import apply_edits
 from zicato.surface.split import split_proposal
 from zicato.workspace import taking

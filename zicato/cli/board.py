@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from zicato.base.errors import InvalidInput
+from zicato.base.text import count, one_line
 from zicato.cli.common import (
     json_option,
     open_workspace,
@@ -17,8 +19,6 @@ from zicato.cli.common import (
     say,
     workspace_option,
 )
-from zicato.errors import InvalidInput
-from zicato.text import count, one_line
 
 if TYPE_CHECKING:
     from zicato.contract.board import Board
@@ -83,10 +83,10 @@ def list_entries(workspace: Path, as_json: bool) -> None:
 @json_option
 def add(file: Path, workspace: Path, as_json: bool) -> None:
     """Add the entry or entries in a JSON file, once they and their imports prove valid."""
+    from zicato.base.files import read_text
     from zicato.contract.board import add_entries
     from zicato.contract.project import project_environment
     from zicato.contract.tables import json_records
-    from zicato.files import read_text
 
     if str(file).lstrip().startswith("{") and not os.path.exists(file):
         raise InvalidInput("board add takes the path of a JSON file, not the JSON itself")

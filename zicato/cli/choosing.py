@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import click
 
+from zicato.base.text import one_line
 from zicato.cli.terminal import Toned, diff_lines, print_lines
 from zicato.contract.project import Project
 from zicato.reports.figures import with_interval
-from zicato.text import one_line
 from zicato.workspace.rejecting import reject
 from zicato.workspace.store import Workspace
 from zicato.workspace.taking import Choice, prepare

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from zicato.base.errors import InvalidInput, ZicatoError
+from zicato.base.redact import learn_secrets, redact
 from zicato.cli.terminal import print_lines
-from zicato.errors import InvalidInput, ZicatoError
-from zicato.redact import learn_secrets, redact
 
 if TYPE_CHECKING:
     from zicato.contract.project import Project

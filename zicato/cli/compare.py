@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from zicato.base.errors import TryLater, ZicatoError
 from zicato.cli.common import print_json, print_table, say
 from zicato.cli.evolve import POSITIVE, engine_options
 from zicato.cli.terminal import Toned, print_lines
-from zicato.errors import TryLater, ZicatoError
 
 if TYPE_CHECKING:
     from zicato.comparing.result import Comparison

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import click
 
+from zicato.base.errors import InvalidInput
+from zicato.base.redact import redact
+from zicato.base.text import count, one_line
 from zicato.cli.common import (
     json_option,
     open_project,
@@ -13,9 +16,6 @@ from zicato.cli.common import (
     say,
     workspace_option,
 )
-from zicato.errors import InvalidInput
-from zicato.redact import redact
-from zicato.text import count, one_line
 
 
 @click.group(epilog="Example: zicato epoch list")

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from zicato.base.errors import TryLater, ZicatoError
 from zicato.cli.common import json_option, print_json, workspace_option
 from zicato.cli.terminal import print_lines
-from zicato.errors import TryLater, ZicatoError
 
 if TYPE_CHECKING:
+    from zicato.jobs.options import News
     from zicato.reports.results import EvolveResult
+    from zicato.runner.budget import Budget
 
 POSITIVE = click.IntRange(min=1)
 
@@ -80,10 +82,16 @@ def evolve_and_tell(workspace: Path, as_json: bool, **options: Any) -> "EvolveRe
     from zicato.cli.summaries import evolve_lines
 
     results: list[EvolveResult] = []
+
+    def watch(news: "News", budget: "Budget") -> None:
+        if isinstance(news, api.EvolveResult):
+            results.append(news)
+        show(news, budget)
+
     try:
         # A proposer or model callable may print, and stdout is for the result alone.
-        with progress() as watch, contextlib.redirect_stdout(sys.stderr):
-            result = api.evolve(workspace, watch=watch, results=results, **options)
+        with progress() as show, contextlib.redirect_stdout(sys.stderr):
+            result = api.evolve(workspace, watch=watch, **options)
     finally:
         if as_json and results:
             print_json(results[0])

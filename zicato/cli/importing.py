@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from zicato.base.errors import InvalidInput, TryLater, Unavailable
+from zicato.base.files import read_text
+from zicato.base.text import count, one_line
 from zicato.cli.common import say
 from zicato.contract.board import read_board
 from zicato.contract.importing import MODEL_WRITTEN, Imported, import_entries
 from zicato.contract.importing.rows import Row, listed
 from zicato.contract.project import project_environment, unfilled
 from zicato.contract.settings import Settings, read_settings
-from zicato.errors import InvalidInput, TryLater, Unavailable
-from zicato.files import read_text
 from zicato.surface.prompts import Prompt, read_prompt
-from zicato.text import count, one_line
 
 CHECKS = {
     "exact": "the reply is the answer",
@@ -85,7 +85,7 @@ def _on_variables(root: Path, path: str, prompt: Prompt) -> list[str]:
 def _draft(root: Path, settings: Settings, max_usd: float | None, rows: Sequence[Row]) -> None:
     import asyncio
 
-    from zicato.imports import project_imports
+    from zicato.base.imports import project_imports
     from zicato.models.gateway import Gateway
     from zicato.reports.costs import cost_text
     from zicato.runner.budget import Budget

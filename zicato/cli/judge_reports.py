@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from zicato.base.drift import DriftKind
+from zicato.base.events import Ended, Usage, last, only
+from zicato.base.stats import Interval
+from zicato.base.text import count, narrate, one_line
 from zicato.cli.common import print_table
 from zicato.cli.terminal import Toned, print_lines
-from zicato.drift import DriftKind
-from zicato.events import Ended, Usage, last, only
 from zicato.grading.by_model import MODEL_DETECTORS
 from zicato.grading.judging import EVIDENCE_LENGTH
 from zicato.judge_evals.nodes import Node
@@ -14,8 +16,6 @@ from zicato.judge_evals.rules import RuleSpec
 from zicato.judge_evals.running import CODE, EvalOptions
 from zicato.judge_evals.scores import ALL_RULES, EvalReport, RuleScore
 from zicato.reports.figures import NO_FIGURE, dollars, figure
-from zicato.stats import Interval
-from zicato.text import count, narrate, one_line
 
 DETAIL_LENGTH = 1000  # characters: about half a screen
 

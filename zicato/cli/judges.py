@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from zicato.base.errors import InvalidInput, ZicatoError
+from zicato.base.text import count
 from zicato.cli.common import (
     json_option,
     open_workspace,
@@ -15,8 +17,6 @@ from zicato.cli.common import (
     say,
     workspace_option,
 )
-from zicato.errors import InvalidInput, ZicatoError
-from zicato.text import count
 
 if TYPE_CHECKING:
     from zicato.workspace.store import Workspace
@@ -51,8 +51,8 @@ from_option = _many(
 @contextlib.contextmanager
 def _opened(path: Path) -> "Iterator[Workspace]":
     """With the project's keys and modules at hand, though no zicato.toml is needed."""
+    from zicato.base.imports import project_imports
     from zicato.contract.project import project_environment
-    from zicato.imports import project_imports
 
     workspace = open_workspace(path)
     with project_environment(workspace.root), project_imports(workspace.root):

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from zicato.base.errors import InvalidInput
+from zicato.base.text import count, one_line
 from zicato.cli.common import (
     json_option,
     open_workspace,
@@ -15,13 +17,11 @@ from zicato.cli.common import (
     workspace_option,
 )
 from zicato.cli.terminal import Toned, print_lines
-from zicato.errors import InvalidInput
-from zicato.text import count, one_line
 
 if TYPE_CHECKING:
-    from zicato.reports.samples import Sample
-    from zicato.runner.causes import Named
-    from zicato.search.profile import Profile
+    from zicato.diagnosis.causes import Named
+    from zicato.diagnosis.profile import Profile
+    from zicato.reports.samples import SampledRun
     from zicato.workspace.store import Workspace
 
 SHOWN_ROWS = 25
@@ -43,8 +43,8 @@ def profile(
 ) -> None:
     """Rank the failure modes by the loss that they cost."""
     from zicato.cli.views import next_line
+    from zicato.diagnosis.profile import profile
     from zicato.reports.samples import sample_of
-    from zicato.search.profile import profile
 
     opened = open_workspace(workspace)
     sample = sample_of(opened, generation)
@@ -65,7 +65,7 @@ def profile(
 
 
 def _read_by_model(
-    workspace: "Workspace", sample: "Sample", max_usd: float | None
+    workspace: "Workspace", sample: "SampledRun", max_usd: float | None
 ) -> "Named | None":
     """None if the project has no model for it."""
     from zicato.contract.settings import read_settings
@@ -77,12 +77,12 @@ def _read_by_model(
 
     import asyncio
 
+    from zicato.base.imports import project_imports
     from zicato.contract.project import load_project, project_environment
-    from zicato.imports import project_imports
+    from zicato.diagnosis.causes import about_agent, name_causes, reader_in, with_causes
     from zicato.models.gateway import Caller, Gateway
     from zicato.reports.costs import cost_text
     from zicato.runner.budget import Budget
-    from zicato.runner.causes import about_agent, name_causes, reader_in, with_causes
 
     epoch = workspace.epoch(sample.epoch)
     before = with_causes(sample.runs, epoch)
@@ -127,7 +127,7 @@ def _reading_lines(before: "Named", after: "Named", cost: str) -> Iterator[str]:
         yield f"Not read, and grouped without it: {count(after.unread, 'failing run')}."
 
 
-def _print_profile(sample: "Sample", found: "Profile") -> None:
+def _print_profile(sample: "SampledRun", found: "Profile") -> None:
     from zicato.reports.figures import figure
 
     title = (

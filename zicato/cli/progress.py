@@ -5,19 +5,19 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from zicato.base.logs import log
+from zicato.base.text import one_line
 from zicato.cli.summaries import plan_lines
 from zicato.cli.terminal import print_lines
-from zicato.logs import log
+from zicato.jobs.options import News
 from zicato.reports.costs import cost_text
 from zicato.runner.budget import Budget
 from zicato.search.plan import Plan
-from zicato.text import one_line
 from zicato.workspace.records import (
     GateClosed,
     GateOpened,
     LeaderChosen,
     ProposalFinished,
-    Record,
     RunFinished,
 )
 
@@ -25,11 +25,11 @@ LOG_EVERY = 30  # seconds
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[Record | Plan, Budget], None]]:
+def progress() -> Iterator[Callable[[News, Budget], None]]:
     with display() as show:
         warned: set[str] = set()
 
-        def watch(news: Record | Plan, budget: Budget) -> None:
+        def watch(news: News, budget: Budget) -> None:
             match news:
                 case Plan():
                     print_lines(plan_lines(news), err=True)

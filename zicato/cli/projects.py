@@ -10,11 +10,11 @@ from string import Template
 
 import click
 
+from zicato.base.errors import InvalidInput, TryLater, missing_extra
+from zicato.base.files import read_bytes, read_text, toml_value, write_atomic
+from zicato.base.text import one_line
 from zicato.cli.common import command_line, json_option, print_json, say
 from zicato.cli.evolve import evolve_and_tell
-from zicato.errors import InvalidInput, TryLater, missing_extra
-from zicato.files import read_bytes, read_text, toml_value, write_atomic
-from zicato.text import one_line
 
 DEMO = "zicato_examples.support_demo"
 SHOWN_FINDS = 5

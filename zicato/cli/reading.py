@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from zicato.base.text import one_line
 from zicato.cli.common import (
     json_option,
     open_project,
@@ -15,7 +16,6 @@ from zicato.cli.common import (
 )
 from zicato.cli.profile import profile
 from zicato.cli.terminal import Toned, print_lines
-from zicato.text import one_line
 
 SHOWN_LENGTH = 4000
 
@@ -45,8 +45,8 @@ def journal(epoch: str | None, workspace: Path, as_json: bool) -> None:
 @json_option
 def show(run_id: str, workspace: Path, as_json: bool) -> None:
     """Show a run's conversation, tool calls and drifts. An entry's id gives its latest run."""
+    from zicato.base.events import Usage, only
     from zicato.cli.views import run_heading, step_lines
-    from zicato.events import Usage, only
     from zicato.reports.conversation import expects, find_run, recorded_steps
     from zicato.reports.samples import entries_for
     from zicato.workspace.diagnoses import Diagnoses

@@ -39,8 +39,8 @@ def report(
     as_json: bool,
 ) -> None:
     """Write the report: is it better, why, and at what cost?"""
+    from zicato.base.files import write_atomic
     from zicato.contract.project import project_environment
-    from zicato.files import write_atomic
     from zicato.reports.html import html_text
     from zicato.reports.markdown import pull_request_text
     from zicato.reports.report import gather
@@ -49,7 +49,8 @@ def report(
     if launch and form != "html":
         raise click.UsageError("--open shows the HTML page; drop it, or drop --format")
     store = open_workspace(workspace)
-    holder, chosen = store.busy(), store.epoch(epoch)
+    holder = store.busy()
+    chosen = store.epoch(epoch)
     with project_environment(store.root):  # a report is for sharing, so keys must be known to hide
         found = gather(chosen, store.epochs(), holder)
     text = html_text(found, chosen) if form == "html" else pull_request_text(found)
@@ -84,16 +85,17 @@ def doctor(gain: float, workspace: Path, as_json: bool) -> None:
     It imports the agent and its checks, but makes no run and calls no model. It exits 2 if it
     finds something that would stop an evolve.
     """
-    from zicato import loop
+    from zicato.base.errors import InvalidInput
     from zicato.cli.views import finding_lines
-    from zicato.errors import InvalidInput
+    from zicato.jobs.evolve import dry_run
+    from zicato.jobs.options import Options
     from zicato.reports.doctor.project import examine
 
     if not math.isfinite(gain):
         raise click.BadParameter("must be a finite number", param_hint="--gain")
     store = open_workspace(workspace)
     with contextlib.redirect_stdout(sys.stderr):  # the project's modules may print as they load
-        findings = examine(store, lambda found: loop.dry_run(store, found, loop.Options()), gain)
+        findings = examine(store, lambda found: dry_run(store, found, Options()), gain)
     healthy = all(finding.level != "error" for finding in findings)
     if as_json:
         print_json({"ok": healthy, "findings": findings})

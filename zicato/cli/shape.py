@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from zicato.base.errors import InvalidInput, ZicatoError
+from zicato.base.text import count
 from zicato.cli.common import json_option, open_workspace, print_json, say, workspace_option
-from zicato.errors import InvalidInput, ZicatoError
-from zicato.text import count
 
 if TYPE_CHECKING:
     from zicato.shape.battery import Battery
@@ -212,8 +212,8 @@ def init_board(path: Path, workspace: Path, as_json: bool, **given: Any) -> None
 
 @contextlib.contextmanager
 def _opened(path: Path, workspace: Path, given: dict[str, Any]) -> "Iterator[Battery]":
+    from zicato.base.imports import project_imports
     from zicato.contract.project import project_environment
-    from zicato.imports import project_imports
     from zicato.shape.battery import read_battery
 
     binary = given.get("binary")

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from zicato.base.errors import InvalidInput
+from zicato.base.redact import redact
+from zicato.base.text import count
 from zicato.cli.common import print_json, say
 from zicato.cli.terminal import labelled, print_lines
-from zicato.errors import InvalidInput
-from zicato.redact import redact
 from zicato.reports.costs import cap_text, cost_text
 from zicato.shape.report import render_report
-from zicato.text import count
 
 if TYPE_CHECKING:
     from zicato.shape.running import BatteryOutcome

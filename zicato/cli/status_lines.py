@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from zicato.base.text import count, one_line
 from zicato.cli.terminal import Toned, labelled
 from zicato.cli.views import SHOWN, next_line
 from zicato.reports.costs import cap_text
 from zicato.reports.evolves import cause
 from zicato.reports.figures import duration, gist, moment
 from zicato.reports.gains import gain_rows
-from zicato.reports.offer import Candidate, EditRow
+from zicato.reports.offer import EditRow, UnprovenOffer
 from zicato.reports.status import Status, Unapplied
 from zicato.reports.verdict import Alarm
-from zicato.text import count, one_line
 
 if TYPE_CHECKING:
     from zicato.reports.results import Change
@@ -86,7 +86,7 @@ def alarm_lines(alarm: Alarm | None) -> Iterator[str]:
         yield f"{alarm.why}\n"
 
 
-def unproven_lines(unproven: Candidate | None) -> Iterator[str]:
+def unproven_lines(unproven: UnprovenOffer | None) -> Iterator[str]:
     if unproven:
         yield from edit_lines(f"Unproven: {unproven.generation}, with {{}}", unproven.edits)
         yield f"  Its estimated gain is {unproven.estimate}; {unproven.to_prove}."

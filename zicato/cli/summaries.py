@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from zicato.base.text import count, one_line
 from zicato.cli.status_lines import alarm_lines, edit_lines, unproven_lines
 from zicato.cli.terminal import Toned, labelled
 from zicato.cli.views import next_line
@@ -21,7 +22,6 @@ from zicato.reports.gains import gain_rows
 from zicato.reports.results import EvolveResult, Measurement
 from zicato.reports.status import status
 from zicato.search.plan import Plan
-from zicato.text import count, one_line
 from zicato.workspace.store import Workspace
 
 TROUBLED = 20

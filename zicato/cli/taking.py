@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from zicato.base.errors import InvalidInput
+from zicato.base.text import count
 from zicato.cli.common import (
     command_line,
     json_option,
@@ -19,13 +21,11 @@ from zicato.cli.common import (
     workspace_option,
 )
 from zicato.cli.terminal import diff_lines, print_lines
-from zicato.errors import InvalidInput
-from zicato.text import count
 
 if TYPE_CHECKING:
     from zicato.workspace.records import EditRecord
     from zicato.workspace.taking import Choice
-    from zicato.workspace.user_files import Change, UserFiles
+    from zicato.workspace.user_files import FileChange, UserFiles
 
 generation_argument = click.argument("generation", metavar="[GEN]", required=False)
 only_option = click.option(
@@ -159,7 +159,7 @@ def _choice(generation: str | None, only: Sequence[str], without: Sequence[str])
     return Choice(generation, _ids(only) if only else None, _ids(without))
 
 
-def _edits(change: "Change") -> dict[str, list[dict[str, str]]]:
+def _edits(change: "FileChange") -> dict[str, list[dict[str, str]]]:
     def described(records: "Sequence[EditRecord]") -> list[dict[str, str]]:
         return [{"id": r.id, "hypothesis": r.hypothesis, "diff": r.edit.diff()} for r in records]
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import click
 
-from zicato.redact import redact
-from zicato.text import printable
+from zicato.base.redact import redact
+from zicato.base.text import printable
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from zicato.base.events import Usage
+from zicato.base.text import clip, count, one_line
 from zicato.cli.common import command_line
 from zicato.cli.terminal import Toned, diff_lines, labelled
-from zicato.events import Usage
 from zicato.reports.costs import cost_text
-from zicato.reports.figures import duration, figure, gist, moment
-from zicato.text import clip, count, one_line
+from zicato.reports.figures import duration, figure, moment
 from zicato.workspace.records import Loss, RunLabel
 
 if TYPE_CHECKING:
@@ -24,13 +24,6 @@ SHOWN = 8
 def next_line(workspace: Path, *commands: str) -> str:
     steps = ", then ".join(f"`{command_line(command, workspace)}`" for command in commands)
     return Toned(f"Next: {steps}", "hint")
-
-
-def edit_lines(diffs: Sequence[str]) -> Iterator[str]:
-    """The first few edits, a line each."""
-    yield from (f"  {gist(diff)}" for diff in diffs[:SHOWN])
-    if (more := len(diffs) - SHOWN) > 0:
-        yield f"  … and {more:,} more"
 
 
 def journal_lines(notes: "Sequence[Note]") -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from zicato.base.stats import Floats, Interval, gaffke_p, mean_interval, sign_flip_p
 from zicato.contract.board import Board
-from zicato.stats import Floats, Interval, gaffke_p, mean_interval, sign_flip_p
 from zicato.workspace.records import RunFinished
 
 Verdict = Literal["worse", "better", "no_worse", "unclear"]
@@ -25,7 +25,7 @@ SAME_LOSS = 0.02  # a smaller difference is a matter of time or tokens, and no o
 
 
 @dataclass(frozen=True)
-class Pair:
+class ComparedPair:
     """Two measured runs of one entry."""
 
     base: RunFinished
@@ -73,7 +73,7 @@ def looks(entries: int, pairs: int) -> list[Look]:
     return [*(Look(size, level) for size in early), last]
 
 
-def differences(pairs: Sequence[Pair], board: Board, measure: Measure) -> Differences:
+def differences(pairs: Sequence[ComparedPair], board: Board, measure: Measure) -> Differences:
     """A task's repeats count one by one only if they are seen to vary. Otherwise they are one."""
     values: list[float] = []
     weights: list[float] = []
@@ -94,14 +94,14 @@ def differences(pairs: Sequence[Pair], board: Board, measure: Measure) -> Differ
     return Differences(np.array(values), np.array(weights))
 
 
-def is_steady(pairs: Sequence[Pair], board: Board) -> bool:
+def is_steady(pairs: Sequence[ComparedPair], board: Board) -> bool:
     """Whether repeats give the same results, so that more of them would tell nothing."""
     repeats = len(pairs) - len({pair.base.entry_id for pair in pairs})
     return 2 * repeats >= STEADY_REPEATS and not any(map(_strays, _by_task(pairs, board)))
 
 
 def judge(
-    pairs: Sequence[Pair], board: Board, *, level: float, margin: float, worst_loss: float
+    pairs: Sequence[ComparedPair], board: Board, *, level: float, margin: float, worst_loss: float
 ) -> Verdict:
     """Worse, if the score fell or the loss rose; no worse, if a fall of `margin` is ruled out."""
     if not pairs:
@@ -143,7 +143,7 @@ class Sequential:
         """None once it is over."""
         return self._looks[0].pairs if self._looks else None
 
-    def look(self, pairs: Sequence[Pair], *, last: bool = False) -> None:
+    def look(self, pairs: Sequence[ComparedPair], *, last: bool = False) -> None:
         """A last look, as when a cap is reached, has all of the error rate that is left."""
         whole = self._looks[0].pairs >= len(self.board.entries)
         last = last or len(self._looks) == 1 or (whole and is_steady(pairs, self.board))
@@ -157,7 +157,7 @@ class Sequential:
         clear = self.verdict == "worse" or (whole and self.verdict != "unclear")
         self._looks = [] if last or clear else self._looks[1:]
 
-    def _intervals_hold(self, pairs: Sequence[Pair]) -> bool:
+    def _intervals_hold(self, pairs: Sequence[ComparedPair]) -> bool:
         """At the end the 95% intervals decide it, so that the verdict agrees with what is shown."""
         scores = differences(pairs, self.board, score)
         rise = differences(pairs, self.board, loss).interval(self.worst_loss).high
@@ -165,14 +165,14 @@ class Sequential:
         return max(fall, rise / self.worst_loss) < self.margin
 
 
-def _by_task(pairs: Sequence[Pair], board: Board) -> list[list[Pair]]:
+def _by_task(pairs: Sequence[ComparedPair], board: Board) -> list[list[ComparedPair]]:
     groups = defaultdict(list)
     for pair in pairs:
         groups[board.tasks[pair.base.entry_id]].append(pair)
     return list(groups.values())
 
 
-def _strays(pairs: Sequence[Pair]) -> int:
+def _strays(pairs: Sequence[ComparedPair]) -> int:
     """How many runs differ from the usual result of their entry and side."""
     losses = defaultdict(list)
     for pair in pairs:

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from zicato.comparing import evidence
-from zicato.comparing.evidence import SAME_LOSS, Measure, Pair, Verdict
+from zicato.comparing.evidence import SAME_LOSS, ComparedPair, Measure, Verdict
 from zicato.contract.board import Board
 from zicato.workspace.records import Estimate, RunFinished, Stored
 
@@ -59,7 +59,9 @@ class Comparison(Stored):
     spent_seconds: float
 
 
-def figures(pairs: Sequence[Pair], board: Board, worst_loss: float) -> dict[str, Figure | None]:
+def figures(
+    pairs: Sequence[ComparedPair], board: Board, worst_loss: float
+) -> dict[str, Figure | None]:
     return {
         "score": _figure(pairs, board, evidence.score, 1),
         "loss": _figure(pairs, board, evidence.loss, worst_loss),
@@ -69,7 +71,7 @@ def figures(pairs: Sequence[Pair], board: Board, worst_loss: float) -> dict[str,
     }
 
 
-def entry_changes(pairs: Sequence[Pair]) -> tuple[list[EntryChange], list[EntryChange]]:
+def entry_changes(pairs: Sequence[ComparedPair]) -> tuple[list[EntryChange], list[EntryChange]]:
     """The entries that did worse, and those that did better."""
     groups = defaultdict(list)
     for pair in pairs:
@@ -82,7 +84,7 @@ def entry_changes(pairs: Sequence[Pair]) -> tuple[list[EntryChange], list[EntryC
 
 
 def _figure(
-    pairs: Sequence[Pair], board: Board, measure: Measure, bound: float | None = None
+    pairs: Sequence[ComparedPair], board: Board, measure: Measure, bound: float | None = None
 ) -> Figure | None:
     """Cost and time have no bound but the largest difference that was seen."""
     found = evidence.differences(pairs, board, measure)
@@ -97,7 +99,7 @@ def _figure(
     return Figure(base=base, other=max(0, base + change.value), change=Estimate(**asdict(change)))
 
 
-def _entry_change(id: str, pairs: Sequence[Pair]) -> EntryChange:
+def _entry_change(id: str, pairs: Sequence[ComparedPair]) -> EntryChange:
     base = [pair.base for pair in pairs]
     other = [pair.other for pair in pairs]
     shown = max(max(other, base, key=_loss), key=lambda run: run.loss or 0)

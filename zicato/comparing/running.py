@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from zicato.base.concurrency import map_limited
+from zicato.base.errors import InvalidInput, ZicatoError
+from zicato.base.events import Usage, only
 from zicato.comparing import evidence
-from zicato.comparing.evidence import Pair, Sequential
+from zicato.comparing.evidence import ComparedPair, Sequential
 from zicato.comparing.result import Comparison, entry_changes, figures
 from zicato.comparing.sides import Side, find_side, on_model
-from zicato.concurrency import map_limited
 from zicato.contract.board import Board
 from zicato.contract.project import Project
-from zicato.errors import InvalidInput, ZicatoError
-from zicato.events import Usage, only
 from zicato.runner.budget import RESUME_SECONDS, Budget, OutOfBudget
 from zicato.runner.engine import Job, Runner
 from zicato.runner.opening import make_runner, open_gateway, running
@@ -61,7 +61,7 @@ async def compare(workspace: Workspace, project: Project, request: Request) -> C
         if request.model:
             other = on_model(other, request.model)
         epoch = workspace.latest() or open_epoch(workspace, project)
-        history = epoch.recent()
+        history = epoch.outline
         runners = []
         for side in (base, other):
             gateway = open_gateway(side.project, board.entries)
@@ -141,9 +141,9 @@ class Pairing:
             self._check_the_sides_work(epoch)
             self.test.look(self.pairs(wanted), last=bool(self.cap))
 
-    def pairs(self, most: int) -> list[Pair]:
+    def pairs(self, most: int) -> list[ComparedPair]:
         both = ([self.runs.get((number, side)) for side in _SIDES] for number in range(most))
-        return [Pair(a, b) for a, b in both if a and b and None not in (a.loss, b.loss)]
+        return [ComparedPair(a, b) for a, b in both if a and b and None not in (a.loss, b.loss)]
 
     def result(self) -> Comparison:
         base, other = self.sides

@@ -5,9 +5,9 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.project import OWN_FILES, Project, load_project
 from zicato.contract.settings import Settings, read_settings
-from zicato.errors import InvalidInput
 from zicato.workspace import user_git
 from zicato.workspace.store import Workspace
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from zicato.base.text import count, markdown, one_line
 from zicato.comparing.result import Comparison, EntryChange, Figure
 from zicato.reports.costs import cost_text
 from zicato.reports.figures import duration, markdown_table
-from zicato.text import count, markdown, one_line
 
 SHOWN_ENTRIES = 15
 FIGURES_HEADER = ("For each run", "Base", "Other", "Change", "95% interval")

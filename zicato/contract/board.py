@@ -13,10 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from zicato.contract.entry import Entry, Header
-from zicato.contract.schema import validate
-from zicato.errors import InvalidInput, nearest
-from zicato.files import (
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.files import (
     MAX_FILE_BYTES,
     decode,
     json_value_end,
@@ -25,6 +23,8 @@ from zicato.files import (
     unix_lines,
     write_atomic,
 )
+from zicato.contract.entry import Entry, Header
+from zicato.contract.schema import validate
 
 MAX_ENTRIES = 100_000
 MAX_LINE = 4 * 2**20
@@ -69,7 +69,8 @@ class Board:
             raise InvalidInput(*problems)
         if not ids and not tags:
             return list(self.entries)
-        named, labels = set(ids), set(tags)
+        named = set(ids)
+        labels = set(tags)
         return [e for e in self.entries if e.id in named or not labels.isdisjoint(e.tags)]
 
     def meaning(self) -> object:
@@ -92,9 +93,11 @@ def read_board(path: Path) -> Board:
 
 def parse_board(data: bytes, name: str = "board.jsonl") -> Board:
     lines = _lines(data, name)
-    header, objects = Header(), []
+    header = Header()
+    objects = []
     problems: list[str] = []
-    first, resume = True, 0
+    first = True
+    resume = 0
     for number, line in enumerate(lines, 1):
         if number <= resume or not line.strip():
             continue
@@ -146,7 +149,8 @@ def update_entries(path: Path, changes: Mapping[str, tuple[str, dict[str, Any]]]
     """Set fields of entries, given by id with where they came from. Their other fields stay."""
     with _changing(path):
         data = read_bytes(path)
-        lines, changed = _lines(data, path.name), []
+        lines = _lines(data, path.name)
+        changed = []
         for number, line in enumerate(lines):
             if change := changes.get(_id_of(line) or ""):
                 fields = _object(line, path.name) | change[1]
@@ -268,7 +272,7 @@ def _validated(
 
 
 def _unloadable(placed: Iterable[tuple[str, Entry]], root: Path) -> list[str]:
-    from zicato.imports import load, project_imports
+    from zicato.base.imports import load, project_imports
 
     problems = []
     specs = {spec: (where, entry) for where, entry in placed for spec in entry.code()}

@@ -8,8 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, resolve_name
 from pathlib import Path
 
-from zicato.errors import InvalidInput
-from zicato.imports import import_roots, is_project_file, module_of
+from zicato.base.errors import InvalidInput
+from zicato.base.imports import import_roots, is_project_file, module_of
 from zicato.surface.literals import parse_python
 
 

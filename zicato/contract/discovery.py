@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.text import word_count
 from zicato.contract.code import collect_code
 from zicato.contract.project import OWN_FILES
 from zicato.contract.schema import check_spec
-from zicato.errors import InvalidInput, nearest
 from zicato.surface.literals import parse_python
 from zicato.surface.snapshot import snapshot
-from zicato.text import word_count
 
 PROMPT_WORDS = 12  # a shorter string is more often a message or a label
 MAX_FILES_SEARCHED = 2000  # keeps `init` quick in a large repository

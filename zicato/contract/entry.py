@@ -7,11 +7,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import orjson
 from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model_validator
 
+from zicato.base.drift import DriftSeverity
+from zicato.base.errors import InvalidInput
+from zicato.base.files import parse_json
 from zicato.contract.reply_schemas import check_schema
 from zicato.contract.schema import Count, DriftToken, Positive, UserModel, check_spec, validate
-from zicato.drift import DriftSeverity
-from zicato.errors import InvalidInput
-from zicato.files import parse_json
 from zicato.predicates import check_expected
 
 DEFAULT_MAX_TURNS = 8

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from zicato.base.drift import DriftKind
 from zicato.contract.entry import ID, JUDGE_NAME, OWN_FIELD, Entry, Header
 from zicato.contract.scoring import Scoring
-from zicato.drift import DriftKind
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 

@@ -13,15 +13,8 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from zicato import predicates
-from zicato.contract.board import Board, parse_board
-from zicato.contract.brief import brief_meaning, forbidden_points, named_in, plain_bullets
-from zicato.contract.code import Module, collect_code, project_path
-from zicato.contract.entry import Entry
-from zicato.contract.schema import validate
-from zicato.contract.scoring import Scoring
-from zicato.contract.settings import BUILT_IN_PROPOSERS, Settings, read_settings
-from zicato.errors import InvalidInput, nearest
-from zicato.files import (
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.files import (
     MAX_SMALL_FILE_BYTES,
     decode,
     parse_json_file,
@@ -29,13 +22,20 @@ from zicato.files import (
     read_text,
     unix_lines,
 )
-from zicato.imports import module_of
-from zicato.redact import learn_secrets, learn_vocabulary
+from zicato.base.imports import module_of
+from zicato.base.redact import learn_secrets, learn_vocabulary
+from zicato.base.text import count, one_line
+from zicato.contract.board import Board, parse_board
+from zicato.contract.brief import brief_meaning, forbidden_points, named_in, plain_bullets
+from zicato.contract.code import Module, collect_code, project_path
+from zicato.contract.entry import Entry
+from zicato.contract.schema import validate
+from zicato.contract.scoring import Scoring
+from zicato.contract.settings import BUILT_IN_PROPOSERS, Settings, read_settings
 from zicato.surface.checks import read_examples
 from zicato.surface.points import Rules, Surface
 from zicato.surface.prompts import Prompt, Unfilled, read_prompt
 from zicato.surface.snapshot import Tree, snapshot
-from zicato.text import count, one_line
 
 T = TypeVar("T")
 
@@ -166,7 +166,7 @@ def load_project(root: Path, workspace: Path, settings: Settings | None = None) 
     if not (chosen and board and scoring) or brief is None or source is None or code is None:
         raise InvalidInput(*problems)
     project = Project(root, chosen, board, brief, scoring, files, code, source)
-    learn_vocabulary([*files.values(), *(file.data for file in source.values())])
+    learn_vocabulary(files.values())  # not the source, where a password may stand in a comment
     attempt(lambda: _check_examples(project.surface))
     attempt(lambda: _check_prompt(project))
     attempt(lambda: _check_judge_weights(scoring, board))

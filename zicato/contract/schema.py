@@ -15,9 +15,9 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from zicato.drift import DriftKind
-from zicato.errors import InvalidInput, nearest
-from zicato.text import one_line
+from zicato.base.drift import DriftKind
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.text import one_line
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -12,9 +12,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.files import MAX_SMALL_FILE_BYTES, read_text
 from zicato.contract.schema import Amount, Count, Positive, Spec, UserModel, check_spec, validate
-from zicato.errors import InvalidInput, nearest
-from zicato.files import MAX_SMALL_FILE_BYTES, read_text
 from zicato.models.calls import PROVIDER_NAMES, ModelSpec, Price
 
 BUILT_IN_PROPOSERS = ("rewrite", "examples")

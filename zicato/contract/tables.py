@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from zicato.errors import InvalidInput, nearest
-from zicato.files import (
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.files import (
     MAX_FILE_BYTES,
     json_value_end,
     parse_json_file,

@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 
 from pydantic import BaseModel
 
+from zicato.base.drift import DriftKind
+from zicato.base.events import Checked, DriftReported, Event, Reply, UserTurn, Violation, last
+from zicato.base.text import clip, narrate, quote, without_thinking
 from zicato.contract.entry import Entry, Rubric
 from zicato.contract.scoring import Scoring
-from zicato.drift import DriftKind
-from zicato.events import Checked, DriftReported, Event, Reply, UserTurn, Violation, last
 from zicato.grading.detectors import ADVISORY, turns
 from zicato.grading.judging import (
     EVIDENCE_LENGTH,
@@ -20,7 +21,6 @@ from zicato.grading.judging import (
 )
 from zicato.models.calls import Completion
 from zicato.models.gateway import Caller, Gateway
-from zicato.text import clip, narrate, quote, without_thinking
 
 STEP_LIMIT = 30_000
 RUN_LIMIT = 200_000

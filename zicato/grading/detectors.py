@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from zicato.drift import DriftKind, DriftSeverity
-from zicato.events import (
+from zicato.base.drift import DriftKind, DriftSeverity
+from zicato.base.events import (
     Checked,
     DriftReported,
     Ended,
@@ -23,9 +23,9 @@ from zicato.events import (
     last,
     only,
 )
-from zicato.files import parse_json
+from zicato.base.files import parse_json
+from zicato.base.text import without_thinking, word_count, words
 from zicato.grading.wording import acts, declines, false_claim, reads, steps, waits
-from zicato.text import without_thinking, word_count, words
 
 INFO, WARNING, CRITICAL = DriftSeverity
 MAX_STEPS = 50

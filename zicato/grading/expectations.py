@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from zicato import predicates
-from zicato.errors import Unavailable
-from zicato.events import Checked, Ended, Event, Reply, conversation, last, only, tool_calls
+from zicato.base.errors import Unavailable
+from zicato.base.events import Checked, Ended, Event, Reply, conversation, last, only, tool_calls
+from zicato.base.imports import call_sync, load
+from zicato.base.text import clip, without_thinking
 from zicato.grading.outages import is_outage
-from zicato.imports import call_sync, load
-from zicato.plugins import RunResult
-from zicato.predicates.finding import Finding
-from zicato.text import clip, without_thinking
+from zicato.predicates.finding import CheckResult
+from zicato.sdk.plugins import RunResult
 
 FEEDBACK_LENGTH = 4000
 
@@ -42,7 +42,7 @@ def check(
 
 def read_outcome(outcome: object) -> Checked:
     """A predicate's return value: a bool or a score, alone or with metrics and feedback."""
-    if isinstance(outcome, Finding):
+    if isinstance(outcome, CheckResult):
         return _from_finding(outcome)
     value, metrics, feedback = _parts(outcome)
     if _is_bool(value):
@@ -82,7 +82,7 @@ def _is_bool(value: object) -> bool:
     return type(value).__name__ in ("bool", "bool_")  # numpy's too
 
 
-def _from_finding(finding: Finding) -> Checked:
+def _from_finding(finding: CheckResult) -> Checked:
     return Checked(
         passed=finding.score,
         score=float(finding.score),

@@ -6,10 +6,10 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator
 
+from zicato.base.text import quote
 from zicato.grading.probabilities import verdict_probabilities
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway, parse_reply
-from zicato.text import quote
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from zicato.contract.scoring import Scoring
-from zicato.drift import DriftKind
-from zicato.events import (
+from zicato.base.drift import DriftKind
+from zicato.base.events import (
     Checked,
     Ended,
     Event,
@@ -19,8 +18,9 @@ from zicato.events import (
     last,
     only,
 )
+from zicato.base.text import clip, without_thinking
+from zicato.contract.scoring import Scoring
 from zicato.grading.detectors import Drift, detect
-from zicato.text import clip, without_thinking
 from zicato.workspace.records import DriftCount, Loss, RunLabel, Status, Symptom
 
 HALF_DRIFT = 10  # the drift loss at which its term reaches half of drift_weight

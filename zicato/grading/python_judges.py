@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from zicato.drift import DriftSeverity
-from zicato.events import Event, Reasoning, Reply, ToolObserved, Violation
-from zicato.imports import call_sync, load
-from zicato.plugins import JudgeContext, JudgeVerdict, SessionState
-from zicato.text import clip
+from zicato.base.drift import DriftSeverity
+from zicato.base.events import Event, Reasoning, Reply, ToolObserved, Violation
+from zicato.base.imports import call_sync, load
+from zicato.base.text import clip
+from zicato.sdk.plugins import JudgeContext, JudgeVerdict, SessionState
 
 
 class Follower:

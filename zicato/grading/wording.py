@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from zicato.events import ToolObserved
+from zicato.base.events import ToolObserved
 
 READ = 5000  # characters of a reply
 RESULTS = 50  # the latest of a turn, which may bear a claim out

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.files import decode, read_bytes, write_atomic
 from zicato.contract.board import read_board
 from zicato.contract.schema import validate
-from zicato.errors import InvalidInput, nearest
-from zicato.files import decode, read_bytes, write_atomic
 from zicato.judge_evals.nodes import Node
 from zicato.judge_evals.rules import RuleSpec
 from zicato.judge_evals.suites import (

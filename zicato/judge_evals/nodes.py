@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from zicato.base.errors import InvalidInput
+from zicato.base.events import Event, Handoff, Reasoning, Reply, UserTurn, parse_event
+from zicato.base.files import parse_json_line, read_text
+from zicato.base.text import narrate, one_line
 from zicato.contract.schema import UserModel, validate
-from zicato.errors import InvalidInput
-from zicato.events import Event, Handoff, Reasoning, Reply, UserTurn, parse_event
-from zicato.files import parse_json_line, read_text
 from zicato.grading.by_model import STEP_LIMIT
-from zicato.session import Session
-from zicato.text import narrate, one_line
+from zicato.sdk.session import Session
 
 Relation = Literal["parent", "sibling", "child", "ancestor", "descendant"]
 

@@ -10,11 +10,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
+from zicato.base.drift import DriftKind
+from zicato.base.errors import nearest
+from zicato.base.events import DriftReported
+from zicato.base.text import clip
 from zicato.contract.entry import Rubric, Text
 from zicato.contract.schema import UserModel, check_spec
-from zicato.drift import DriftKind
-from zicato.errors import nearest
-from zicato.events import DriftReported
 from zicato.grading.by_model import (
     MODEL_DETECTORS,
     RUN_LIMIT,
@@ -29,7 +30,6 @@ from zicato.grading.judging import PASS_OR_FAIL, Judgement, Rule, Subject, judge
 from zicato.grading.python_judges import replay
 from zicato.judge_evals.nodes import Node, NodeTree, Relation
 from zicato.models.gateway import Caller, Gateway
-from zicato.text import clip
 
 RELATED_LIMIT = 4000  # characters of each related node: about a page
 MISSING_CONTEXT = "missing-context"

@@ -13,22 +13,22 @@ from pathlib import Path
 import orjson
 from filelock import FileLock, Timeout
 
+from zicato.base.errors import InvalidInput, Refused, TryLater, Unavailable, ZicatoError
+from zicato.base.events import Usage
+from zicato.base.files import write_atomic
+from zicato.base.logs import log
+from zicato.base.text import one_line
 from zicato.contract.schema import validate
 from zicato.contract.settings import Models, ModelSettings, read_settings
-from zicato.errors import InvalidInput, Refused, TryLater, Unavailable, ZicatoError
-from zicato.events import Usage
-from zicato.files import write_atomic
 from zicato.grading.judging import Judgement
 from zicato.judge_evals.rules import Question, ask_model, decide_by_code
 from zicato.judge_evals.scores import EvalReport, JudgedCase, JudgementOrError, as_json, score_eval
 from zicato.judge_evals.suites import Case, Eval
-from zicato.logs import log
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import BadReply, Gateway
 from zicato.runner.budget import Budget
 from zicato.runner.opening import require_prices
 from zicato.runner.paid import ResultStore, total_usd, work_through
-from zicato.text import one_line
 from zicato.workspace.journal import Journal, LineFile
 from zicato.workspace.store import Workspace
 

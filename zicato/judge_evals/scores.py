@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, field_serializer
 from pydantic.alias_generators import to_camel
 
+from zicato.base.redact import redact
+from zicato.base.stats import Interval, cohen_kappa, mean_interval
 from zicato.grading.judging import Judgement
 from zicato.judge_evals.rules import MISSING_CONTEXT
 from zicato.judge_evals.suites import Case
-from zicato.redact import redact
-from zicato.stats import Interval, cohen_kappa, mean_interval
 from zicato.workspace.records import Spent
 
 CLOSEST_SHOWN = 3  # for each rule, as structured-context shows

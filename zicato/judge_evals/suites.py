@@ -16,15 +16,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.events import Reply
+from zicato.base.files import parse_json, read_text
+from zicato.base.imports import load, project_imports
+from zicato.base.logs import log
 from zicato.contract.board import Board, read_board
 from zicato.contract.code import Module
 from zicato.contract.entry import Expectation, Text
 from zicato.contract.schema import UserModel, validate
-from zicato.errors import InvalidInput, nearest
-from zicato.events import Reply
-from zicato.files import parse_json, read_text
 from zicato.grading.expectations import check
-from zicato.imports import load, project_imports
 from zicato.judge_evals.nodes import Node, NodeTree, read_nodes
 from zicato.judge_evals.rules import (
     DETECTORS,
@@ -35,7 +36,6 @@ from zicato.judge_evals.rules import (
     listed,
     question_for,
 )
-from zicato.logs import log
 from zicato.workspace.store import Epoch, Workspace
 
 CORE = Path(__file__).parent / "core"
@@ -95,7 +95,7 @@ class Space:
     @contextlib.contextmanager
     def imports(self) -> Iterator[None]:
         """Inside this, its python judges can be loaded, and what they print goes to stderr."""
-        from zicato.runner.grader import FrozenCode
+        from zicato.runner.processes.grader import FrozenCode
 
         finder = FrozenCode({name: vars(code) for name, code in self.frozen.items()}, self.root)
         for name in self.frozen:  # another space may have loaded the live one

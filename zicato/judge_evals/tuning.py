@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from zicato.base.errors import InvalidInput, TryLater, Unavailable, nearest
+from zicato.base.files import read_text, toml_value, write_new
 from zicato.contract.settings import ModelSettings
-from zicato.errors import InvalidInput, TryLater, Unavailable, nearest
-from zicato.files import read_text, toml_value, write_new
 from zicato.judge_evals.rules import Question, ask_model
 from zicato.judge_evals.suites import Case, Eval
 from zicato.models.calls import ModelSpec
 from zicato.models.gateway import BadReply, Caller, Gateway
-from zicato.session import Session
+from zicato.sdk.session import Session
 
 SECONDS_PER_REQUEST = 300  # enough for a slow local model
 # In characters. An entry's id is its rule's and then its node's, and is a folder name too.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from zicato.events import Usage
+from zicato.base.events import Usage
 
 DEFAULT_MAX_TOKENS = 8192  # thinking counts against it, so a small limit can leave no text
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from zicato.errors import InvalidInput, missing_extra
+from zicato.base.errors import InvalidInput, missing_extra
+from zicato.base.redact import learn_secret, learn_secrets
 from zicato.models.calls import ModelSpec
-from zicato.redact import learn_secret, learn_secrets
 
 NO_KEY = "none"  # the SDKs insist on one
 AZURE_API_VERSION = "2025-04-01-preview"  # the newest dated one; reasoning models need a preview

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from zicato.errors import Unavailable
+from zicato.base.errors import Unavailable
 
 ERROR_IN_STREAM = 200  # the status of a reply that fails after it has begun
 DETAIL_LENGTH = 300

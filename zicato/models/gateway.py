@@ -8,16 +8,16 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from zicato.errors import InvalidInput, Unavailable
-from zicato.events import Event, ProviderFailed, Role, Usage
-from zicato.files import parse_json
+from zicato.base.errors import InvalidInput, Unavailable
+from zicato.base.events import Event, ProviderFailed, Role, Usage
+from zicato.base.files import parse_json
+from zicato.base.redact import redact
+from zicato.base.text import one_line, quote, without_thinking
 from zicato.models.calls import DEFAULT_MAX_TOKENS, Call, Completion, ModelSpec, Provider
 from zicato.models.failures import Failure, provider_failure
 from zicato.models.prices import price
 from zicato.models.providers import CallableProvider, open_provider
 from zicato.models.throttle import Throttle
-from zicato.redact import redact
-from zicato.text import one_line, quote, without_thinking
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

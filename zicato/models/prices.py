@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.models.calls import ModelSpec, Price
 
 # The counts that Usage and genai-prices both have, under the same names.

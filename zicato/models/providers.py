@@ -10,9 +10,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from zicato.errors import Unavailable
-from zicato.events import Usage
-from zicato.imports import call_async, load
+from zicato.base.errors import Unavailable
+from zicato.base.events import Usage
+from zicato.base.imports import call_async, load
 from zicato.models import clients
 from zicato.models.calls import Call, Completion, ModelSpec, Provider, Stop, Token
 from zicato.models.failures import Failure, ProviderError, stream_failure

@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.models.prices import COUNTS
 
 Fields = Mapping[str, Any]

@@ -6,11 +6,11 @@ import random
 import time
 from collections.abc import AsyncIterator
 
-from zicato.errors import Refused, TryLater
-from zicato.logs import log
+from zicato.base.errors import Refused, TryLater
+from zicato.base.logs import log
+from zicato.base.redact import redact
+from zicato.base.text import one_line
 from zicato.models.failures import Failure
-from zicato.redact import redact
-from zicato.text import one_line
 
 PAUSES = (0.06, 0.2, 0.5, 1.6, 5, 15, 45)  # seconds, tripling: a lone error costs almost nothing
 LEAST_TRIES = 4  # within the patience, however short that is

@@ -5,9 +5,9 @@ import hashlib
 import inspect
 from pathlib import Path
 
-from zicato.plugins import RunResult
+from zicato.base.text import script_of, without_thinking
 from zicato.predicates.checks import check_expected, is_letter, is_number, run_check
-from zicato.text import script_of, without_thinking
+from zicato.sdk.plugins import RunResult
 
 __all__ = [
     "all_of",

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from zicato.errors import nearest
-from zicato.events import ToolCall
-from zicato.predicates.finding import Finding
+from zicato.base.errors import nearest
+from zicato.base.events import ToolCall
+from zicato.base.text import clip
+from zicato.predicates.finding import CheckResult
 from zicato.predicates.matching import same_json
-from zicato.text import clip
 
 SHOWN_VALUE = 300  # characters
 _SWITCHES = ("ordered", "extra_calls", "extra_args")
 
 
 @dataclass(frozen=True)
-class Call:
+class ExpectedCall:
     name: str
     args: Any = None  # None: any will do
 
@@ -27,7 +27,7 @@ class Call:
 
 @dataclass(frozen=True)
 class ExpectedCalls:
-    calls: Sequence[Call]
+    calls: Sequence[ExpectedCall]
     only: Sequence[str] = ("*",)
     ordered: bool = False
     extra_calls: bool = False
@@ -55,20 +55,20 @@ def read_expected_calls(expected: Any) -> ExpectedCalls:
     return ExpectedCalls([_read_call(call) for call in fields["calls"]], only, **switches)
 
 
-def _read_call(call: object) -> Call:
+def _read_call(call: object) -> ExpectedCall:
     match call:
         case str(name) if name:
-            return Call(name)
+            return ExpectedCall(name)
         case {"name": str(name), **rest} if name and rest.keys() <= {"args"}:
             if isinstance(rest.get("args"), dict | None):
-                return Call(name, rest.get("args"))
+                return ExpectedCall(name, rest.get("args"))
     raise ValueError(f'write each call as {{"name": "…", "args": {{…}}}}, not {_shown(call)}')
 
 
-def compare_calls(observed: Sequence[ToolCall], expected: ExpectedCalls) -> Finding:
+def compare_calls(observed: Sequence[ToolCall], expected: ExpectedCalls) -> CheckResult:
     wanted = [call for call in expected.calls if expected.covers(call.name)]
     made = [
-        Call(call.name, call.args or {})
+        ExpectedCall(call.name, call.args or {})
         for call in observed
         if expected.covers(call.name) and not call["is_error"]
     ]
@@ -84,14 +84,16 @@ def compare_calls(observed: Sequence[ToolCall], expected: ExpectedCalls) -> Find
         cause = f"{wanted[late].name} was called too early"
         faults = [(cause, f"{cause}; the order should be {order}")]
     feedback = "\n".join(detail for _, detail in faults)
-    return Finding(not faults, feedback, list(dict.fromkeys(cause for cause, _ in faults)))
+    return CheckResult(not faults, feedback, list(dict.fromkeys(cause for cause, _ in faults)))
 
 
-def _fits(call: Call, wanted: Call, expected: ExpectedCalls) -> bool:
+def _fits(call: ExpectedCall, wanted: ExpectedCall, expected: ExpectedCalls) -> bool:
     return call.name == wanted.name and not _wrong_arguments(call, wanted, expected)
 
 
-def _wrong_arguments(call: Call, wanted: Call, expected: ExpectedCalls) -> list[str]:
+def _wrong_arguments(
+    call: ExpectedCall, wanted: ExpectedCall, expected: ExpectedCalls
+) -> list[str]:
     if wanted.args is None:
         return []
     given = _named(call)
@@ -103,7 +105,7 @@ def _wrong_arguments(call: Call, wanted: Call, expected: ExpectedCalls) -> list[
     ]
 
 
-def _named(call: Call) -> dict[str, Any]:
+def _named(call: ExpectedCall) -> dict[str, Any]:
     return call.args if isinstance(call.args, dict) else {"input": call.args}
 
 
@@ -148,7 +150,10 @@ def _first_out_of_order(fits: Sequence[Sequence[int]]) -> int | None:
 
 
 def _faults(
-    missing: Sequence[Call], spare: list[Call], errors: dict[str, str], expected: ExpectedCalls
+    missing: Sequence[ExpectedCall],
+    spare: list[ExpectedCall],
+    errors: dict[str, str],
+    expected: ExpectedCalls,
 ) -> Iterator[tuple[str, str]]:
     """The cause and the detail of each. The closest calls of one tool are taken for each other."""
     missing = list(missing)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
-from zicato.errors import nearest
-from zicato.files import parse_json
-from zicato.plugins import RunResult
+from zicato.base.errors import nearest
+from zicato.base.files import parse_json
+from zicato.base.text import clip, one_line, without_thinking
 from zicato.predicates.calls import compare_calls, read_expected_calls
 from zicato.predicates.conclusions import (
     chosen_letter,
@@ -16,7 +16,7 @@ from zicato.predicates.conclusions import (
     final_text,
     letters_in,
 )
-from zicato.predicates.finding import Finding
+from zicato.predicates.finding import CheckResult
 from zicato.predicates.matching import (
     answer_text,
     as_structure,
@@ -28,13 +28,13 @@ from zicato.predicates.matching import (
     same_json,
 )
 from zicato.predicates.numbers import Number, as_number, without_latex
-from zicato.text import clip, one_line, without_thinking
+from zicato.sdk.plugins import RunResult
 
 SHOWN = 200  # characters of an answer or a reply, in feedback
 FLOAT_NOISE = Fraction(1, 10**12)  # relative; a float holds about 16 digits
 
 
-def run_check(name: str, expected: Any, result: RunResult) -> Finding:
+def run_check(name: str, expected: Any, result: RunResult) -> CheckResult:
     """Raises ValueError if the check cannot use `expected`."""
     if name not in _CHECKS:
         raise ValueError(f"there is no built-in check {name!r}{nearest(name, _CHECKS)}")
@@ -72,46 +72,46 @@ def _each(expected: Any) -> list[Any]:
     return expected if isinstance(expected, list) else [expected]
 
 
-def _compared(passed: bool, answers: list[Any], given: str | None, sort: str = "") -> Finding:
+def _compared(passed: bool, answers: list[Any], given: str | None, sort: str = "") -> CheckResult:
     """`given` is None if the reply has no answer of the sort that the check looks for."""
     if passed:
-        return Finding(True)
+        return CheckResult(True)
     wanted = " or ".join(repr(clip(answer_text(answer), SHOWN)) for answer in answers)
     if given is None:
         cause = f"the reply settles on no {sort}"
-        return Finding(False, f"expected {wanted}, but {cause}", [cause])
+        return CheckResult(False, f"expected {wanted}, but {cause}", [cause])
     feedback = f"expected {wanted}, got {clip(given.strip(), SHOWN)!r}"
-    return Finding(False, feedback, answer=given)
+    return CheckResult(False, feedback, answer=given)
 
 
-def _exact(reply: str, expected: Any, result: RunResult) -> Finding:
+def _exact(reply: str, expected: Any, result: RunResult) -> CheckResult:
     return _any_of(reply, [expected], result)
 
 
-def _any_of(reply: str, expected: Any, _: RunResult) -> Finding:
+def _any_of(reply: str, expected: Any, _: RunResult) -> CheckResult:
     answers = _each(expected)
     return _compared(any(is_same(reply, answer) for answer in answers), answers, reply)
 
 
-def _contains(reply: str, expected: Any, result: RunResult) -> Finding:
+def _contains(reply: str, expected: Any, result: RunResult) -> CheckResult:
     return _contains_any(reply, [expected], result)
 
 
-def _contains_any(reply: str, expected: Any, result: RunResult) -> Finding:
+def _contains_any(reply: str, expected: Any, result: RunResult) -> CheckResult:
     answers = _each(expected)
     if any(_mentions(reply, answer, result) for answer in answers):
-        return Finding(True)
+        return CheckResult(True)
     return _lacks(reply, answers, "or")
 
 
-def _contains_all(reply: str, expected: Any, result: RunResult) -> Finding:
+def _contains_all(reply: str, expected: Any, result: RunResult) -> CheckResult:
     missing = [answer for answer in _each(expected) if not _mentions(reply, answer, result)]
-    return _lacks(reply, missing, "and") if missing else Finding(True)
+    return _lacks(reply, missing, "and") if missing else CheckResult(True)
 
 
-def _lacks(reply: str, answers: list[Any], conjunction: str = "") -> Finding:
+def _lacks(reply: str, answers: list[Any], conjunction: str = "") -> CheckResult:
     shown = [repr(clip(answer_text(answer), SHOWN)) for answer in answers]
-    return Finding(False, f"the reply lacks {f' {conjunction} '.join(shown)}", answer=reply)
+    return CheckResult(False, f"the reply lacks {f' {conjunction} '.join(shown)}", answer=reply)
 
 
 def _mentions(reply: str, answer: object, result: RunResult) -> bool:
@@ -124,7 +124,7 @@ def _mentions(reply: str, answer: object, result: RunResult) -> bool:
     return holds(reply, answer)
 
 
-def _number(reply: str, expected: Any, _: RunResult) -> Finding:
+def _number(reply: str, expected: Any, _: RunResult) -> CheckResult:
     targets = [_target(answer) for answer in _each(expected)]
     answers = [answer for answer, _, _ in targets]
     if not (found := final_number(reply)):
@@ -159,7 +159,7 @@ def _readings(given: Number, wanted: Number) -> Iterator[Fraction]:
         yield given.value / 100 if given.percent else given.value * 100
 
 
-def _letter(reply: str, expected: Any, result: RunResult) -> Finding:
+def _letter(reply: str, expected: Any, result: RunResult) -> CheckResult:
     answers = _each(expected)
     if not all(map(is_letter, answers)):
         raise ValueError(f'{one_line(answer_text(expected))!r} is not a letter; write "B" or "(B)"')
@@ -169,19 +169,19 @@ def _letter(reply: str, expected: Any, result: RunResult) -> Finding:
     return _compared(passed, answers, chosen, "option")
 
 
-def _final_answer(reply: str, expected: Any, result: RunResult) -> Finding:
+def _final_answer(reply: str, expected: Any, result: RunResult) -> CheckResult:
     answers = _each(expected)
     for answer in answers:
         number = _number_of(answer)
         if number and not number.padded and _number(reply, answer, result):
-            return Finding(True)
+            return CheckResult(True)
         is_option = is_letter(answer) and not re.fullmatch("[a-z]", answer)  # x may be algebra
         if concludes(reply, answer) or (is_option and _letter(reply, answer, result)):
-            return Finding(True)
+            return CheckResult(True)
     return _compared(False, answers, final_text(reply), "answer")
 
 
-def _json_equal(reply: str, expected: Any, _: RunResult) -> Finding:
+def _json_equal(reply: str, expected: Any, _: RunResult) -> CheckResult:
     structure = as_structure(expected)
     wanted = expected if structure is None else structure
     try:
@@ -190,11 +190,13 @@ def _json_equal(reply: str, expected: Any, _: RunResult) -> Finding:
         return _not_json(error)
     spelt_out = isinstance(expected, str) and answer_text(given) == expected.strip()
     if spelt_out or same_json(given, wanted):
-        return Finding(True)
+        return CheckResult(True)
     if not (isinstance(given, dict) and isinstance(wanted, dict)):
         return _compared(False, [wanted], reply)
     faults = dict(_field_faults(given, wanted))
-    return Finding(False, "\n".join(cause + more for cause, more in faults.items()), list(faults))
+    return CheckResult(
+        False, "\n".join(cause + more for cause, more in faults.items()), list(faults)
+    )
 
 
 def _field_faults(given: dict[str, Any], wanted: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -208,11 +210,11 @@ def _field_faults(given: dict[str, Any], wanted: dict[str, Any]) -> Iterator[tup
             yield f"the field {key!r} is wrong", ": expected {}, got {}".format(*values)
 
 
-def _not_json(error: ValueError) -> Finding:
-    return Finding(False, f"the reply is not JSON: {error}", ["the reply is not JSON"])
+def _not_json(error: ValueError) -> CheckResult:
+    return CheckResult(False, f"the reply is not JSON: {error}", ["the reply is not JSON"])
 
 
-def _json_schema(reply: str, schema: Any, _: RunResult) -> Finding:
+def _json_schema(reply: str, schema: Any, _: RunResult) -> CheckResult:
     schema = parse_json(schema) if isinstance(schema, str) else schema
     if not isinstance(schema, dict):
         raise ValueError("a JSON Schema must be an object")
@@ -227,49 +229,49 @@ def _json_schema(reply: str, schema: Any, _: RunResult) -> Finding:
     # An empty registry has no way to retrieve anything, so a remote $ref is never fetched.
     validator = validators.validator_for(schema)(schema, registry=Registry())
     if not (fault := exceptions.best_match(validator.iter_errors(value))):
-        return Finding(True)
+        return CheckResult(True)
     place = re.sub(r"\[\d+\]", "[]", fault.json_path)
     broken = fault.message if fault.validator == "required" else f"breaks `{fault.validator}`"
     feedback = clip(f"{fault.json_path}: {fault.message}", 500)
-    return Finding(False, feedback, [f"the JSON at {place}: {broken}"])
+    return CheckResult(False, feedback, [f"the JSON at {place}: {broken}"])
 
 
-def _expected_text(reply: str, expected: Any, _: RunResult) -> Finding:
-    return Finding(True) if answer_text(expected) in reply else _lacks(reply, [expected])
+def _expected_text(reply: str, expected: Any, _: RunResult) -> CheckResult:
+    return CheckResult(True) if answer_text(expected) in reply else _lacks(reply, [expected])
 
 
-def _regex(reply: str, pattern: Any, _: RunResult) -> Finding:
+def _regex(reply: str, pattern: Any, _: RunResult) -> CheckResult:
     try:
         if re.search(pattern, reply):
-            return Finding(True)
+            return CheckResult(True)
     except (re.error, TypeError, OverflowError) as error:
         raise ValueError(f"not a valid regular expression: {error}") from None
-    return Finding(False, f"the reply does not match /{clip(pattern, SHOWN)}/", answer=reply)
+    return CheckResult(False, f"the reply does not match /{clip(pattern, SHOWN)}/", answer=reply)
 
 
-def _tool_calls(_: str, expected: Any, result: RunResult) -> Finding:
+def _tool_calls(_: str, expected: Any, result: RunResult) -> CheckResult:
     return compare_calls(result.tool_calls, read_expected_calls(expected))
 
 
-def _all_of(_: str, parts: Any, result: RunResult) -> Finding:
+def _all_of(_: str, parts: Any, result: RunResult) -> CheckResult:
     failed = [found for part in _each(parts) if not (found := _part(part, result))]
     feedback = "\n".join(found.feedback for found in failed)
-    return Finding(not failed, feedback, [cause for found in failed for cause in found.causes])
+    return CheckResult(not failed, feedback, [cause for found in failed for cause in found.causes])
 
 
-def _part(part: object, result: RunResult) -> Finding:
+def _part(part: object, result: RunResult) -> CheckResult:
     match part:
         case {"check": str(name), "expected": expected, **rest} if rest in ({}, {"not": False}):
             return run_check(name, expected, result)
         case {"check": str(name), "expected": expected, **rest} if rest == {"not": True}:
             cause = f"the run should not pass {name} {clip(answer_text(expected), SHOWN)!r}"
-            return Finding(not run_check(name, expected, result), cause, [cause])
+            return CheckResult(not run_check(name, expected, result), cause, [cause])
     raise ValueError(
         'write each part as {"check": "…", "expected": …}, with "not": true if need be'
     )
 
 
-_CHECKS: dict[str, Callable[[str, Any, RunResult], Finding]] = {
+_CHECKS: dict[str, Callable[[str, Any, RunResult], CheckResult]] = {
     "exact": _exact,
     "any_of": _any_of,
     "contains": _contains,

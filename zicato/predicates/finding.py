@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """True if the run passes. A user's predicate may return one as it is."""
 
     score: bool

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from zicato.files import json_value_end, parse_json
+from zicato.base.files import json_value_end, parse_json
+from zicato.base.text import script_of
 from zicato.predicates.numbers import as_number, numbers_in
-from zicato.text import script_of
 
 MOST_WRAPPINGS = 8
 MOST_JSON_STARTS = 200  # each costs a parse of the rest of the reply

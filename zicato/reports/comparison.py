@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Literal
 
 from zicato.contract.entry import Entry
-from zicato.search.modes import Grouping
-from zicato.search.profile import ModeCost, Slice, profile
+from zicato.diagnosis.modes import Grouping
+from zicato.diagnosis.profile import ModeCost, Slice, profile
 from zicato.workspace.records import RunFinished
 
 NOTICEABLE = 0.05  # of the worst loss; a smaller change in an entry is not called one
@@ -49,7 +49,7 @@ class EntryRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class SideBySide:
     before: str
     after: str | None  # None: only one version was measured
     previous: str  # the champion that `after` met at its gate; with one promotion, `before`
@@ -77,7 +77,7 @@ def compare(
     worst: float,
     holdout: Collection[str],
     examples: Collection[str],
-) -> Comparison:
+) -> SideBySide:
     """`runs` are each version's measured runs."""
     old = runs[before]
     new = runs[after] if after else ()
@@ -102,7 +102,7 @@ def compare(
         trend, change, against = _trend(own, before, previous, after or before, NOTICEABLE * worst)
         rows.append(EntryRow(id, trend, change, against, id in holdout, id in examples, own))
     rows.sort(key=lambda row: -abs(row.change) if row.trend in ("regressed", "improved") else 0)
-    return Comparison(
+    return SideBySide(
         before=before,
         after=after,
         previous=previous,

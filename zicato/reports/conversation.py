@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from zicato import events
+from zicato.base import events
+from zicato.base.drift import DriftKind
+from zicato.base.errors import InvalidInput
+from zicato.base.text import one_line
 from zicato.contract.entry import Entry
-from zicato.drift import DriftKind
-from zicato.errors import InvalidInput
 from zicato.grading.detectors import Drift, detect
-from zicato.text import one_line
 from zicato.workspace.records import RunLabel
 from zicato.workspace.store import Epoch, Workspace
 

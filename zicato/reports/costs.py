@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from zicato.base.text import one_line
 from zicato.contract.settings import NO_CAP
 from zicato.reports.figures import dollars
-from zicato.text import one_line
 
 
 def cost_text(usd: float, uncounted: Sequence[str]) -> str:

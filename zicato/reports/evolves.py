@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from zicato.base.text import one_line
 from zicato.reports.costs import cost_text
 from zicato.reports.figures import work_done
 from zicato.runner.budget import latest_spending
-from zicato.text import one_line
 from zicato.workspace.history import History
 from zicato.workspace.records import (
     Caps,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Protocol
 
-from zicato.text import count, markdown, one_line
+from zicato.base.text import count, markdown, one_line
 from zicato.workspace.records import RunCost
 
 NO_FIGURE = "-"
@@ -44,7 +44,8 @@ def points(estimate: Ranged) -> str:
 
 def with_interval(estimate: Ranged, form: str = "z.3f") -> str:
     """Give `form=".1%"` for a rate."""
-    low, high = estimate.low, estimate.high
+    low = estimate.low
+    high = estimate.high
     return f"{estimate.value:{form}} (95% interval {low:{form}} to {high:{form}})"
 
 

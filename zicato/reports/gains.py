@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from zicato.base.text import count
 from zicato.reports.figures import cost_figures, gate_figures, score_figures
-from zicato.text import count
-from zicato.workspace.known_edits import KnownEdits, Step
+from zicato.workspace.known_edits import EditStep, KnownEdits
 from zicato.workspace.records import Estimate, GateClosed, RunCost
 
 
@@ -49,7 +49,7 @@ def gain_of(ids: Collection[str], known: KnownEdits, epoch_id: str) -> Gain | No
         score_before = _less(last.challenger_score, score_gain, 1)
         loss_before = _less(last.challenger_loss, gain, -1)
 
-    def name(step: Step, generation: str) -> str:
+    def name(step: EditStep, generation: str) -> str:
         return generation if step.epoch.id == epoch_id else f"{step.epoch.id}/{generation}"
 
     # One gate's interval is bounded already, and allows for luck in the champion's runs too.
@@ -84,7 +84,7 @@ def gain_rows(gain: Gain) -> list[tuple[str, str]]:
     return [*rows, *gate_figures(gain), *cost_figures(gain.cost_before, gain.cost_after)]
 
 
-def _promotion(step: Step) -> GateClosed | None:
+def _promotion(step: EditStep) -> GateClosed | None:
     gates = step.epoch.outline.all(GateClosed)
     won = (gate for gate in gates if gate.decision == "promoted")
     return next((gate for gate in won if gate.challenger == step.generation.name), None)

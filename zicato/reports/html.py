@@ -7,10 +7,11 @@ from typing import Any, get_args
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from zicato.files import write_atomic
-from zicato.redact import redact
+from zicato.base.files import write_atomic
+from zicato.base.redact import redact
+from zicato.base.text import clip, printable
 from zicato.reports import REPORT_FILE
-from zicato.reports.comparison import Comparison, Trend
+from zicato.reports.comparison import SideBySide, Trend
 from zicato.reports.conversation import Step, expects, recorded_steps
 from zicato.reports.costs import cost_text
 from zicato.reports.figures import cost_figures
@@ -18,7 +19,6 @@ from zicato.reports.offer import by_effect
 from zicato.reports.page import TEMPLATES, render_page
 from zicato.reports.report import Report, gather
 from zicato.reports.samples import entries_for
-from zicato.text import clip, printable
 from zicato.workspace.history import run_number
 from zicato.workspace.known_edits import epochs_up_to
 from zicato.workspace.records import RunFinished
@@ -58,7 +58,7 @@ def html_text(report: Report, epoch: Epoch) -> str:
     )
 
 
-def _conversations(comparison: Comparison, epoch: Epoch) -> dict[str, Any]:
+def _conversations(comparison: SideBySide, epoch: Epoch) -> dict[str, Any]:
     """Every run that the page can open: whole for as many as fit, and then in brief."""
     finished = {run.run_id: run for run in (*epoch.history.carried, *epoch.history.runs)}
     epochs = epochs_up_to(epoch)
@@ -90,7 +90,7 @@ def _in_brief(run: RunFinished) -> list[Step]:
     return steps
 
 
-def _wanted(comparison: Comparison) -> Iterator[str]:
+def _wanted(comparison: SideBySide) -> Iterator[str]:
     """The most telling first: each failure, before any run that is only there to compare."""
     most = MAX_CELLS // len(comparison.columns)
     rows = {trend: comparison.having(trend)[:most] for trend in get_args(Trend)}

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from zicato.files import write_atomic
-from zicato.redact import redact
+from zicato.base.files import write_atomic
+from zicato.base.redact import redact
+from zicato.base.text import code_block, count, markdown
 from zicato.reports.costs import cap_text, cost_text
 from zicato.reports.figures import gate_figures, moment, with_interval, work_done
-from zicato.text import code_block, count, markdown
 from zicato.workspace import records
 from zicato.workspace.history import History
 from zicato.workspace.store import Epoch

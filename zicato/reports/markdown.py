@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from zicato.redact import redact
-from zicato.reports.comparison import Comparison, EntryRow
+from zicato.base.redact import redact
+from zicato.base.text import clip, code_block, count, markdown, one_line
+from zicato.reports.comparison import EntryRow, SideBySide
 from zicato.reports.figures import (
     NO_FIGURE,
     duration,
@@ -15,7 +16,6 @@ from zicato.reports.figures import (
 from zicato.reports.gains import gain_rows
 from zicato.reports.offer import EditRow, by_effect
 from zicato.reports.report import Report
-from zicato.text import clip, code_block, count, markdown, one_line
 
 # GitHub takes 65,536 characters as a pull request's text.
 ROWS = 15
@@ -109,7 +109,7 @@ def _details(report: Report, level: str) -> Iterator[str]:
         yield from _table(["Why", "Times"], [(r.why, r.times) for r in report.refused])
 
 
-def _comparison(comparison: Comparison, level: str) -> Iterator[str]:
+def _comparison(comparison: SideBySide, level: str) -> Iterator[str]:
     names = [name for name in (comparison.before, comparison.after) if name]
     header = [f"Loss of {name}" for name in names]
     sections: dict[str, list[tuple[str, ...]]] = {
@@ -137,7 +137,7 @@ def _comparison(comparison: Comparison, level: str) -> Iterator[str]:
         )
 
 
-def _cell(row: EntryRow, name: str, comparison: Comparison) -> str:
+def _cell(row: EntryRow, name: str, comparison: SideBySide) -> str:
     cell = row.cells[name]
     whose = "" if name in (comparison.before, comparison.after) else f" of {name}"
     return f"{cell.loss:.3f} in {count(cell.runs, 'run')}{whose}"

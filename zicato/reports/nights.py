@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from zicato.diagnosis.profile import profile
 from zicato.reports.evolves import Evolve, cause, evolves
 from zicato.reports.samples import generation_runs
-from zicato.search.profile import profile
 from zicato.workspace.carrying import carry_runs
 from zicato.workspace.history import History
 from zicato.workspace.store import Epoch

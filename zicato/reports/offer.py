@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from zicato.base.redact import redact
 from zicato.contract.project import Project
-from zicato.redact import redact
 from zicato.reports.figures import points, with_interval
 from zicato.reports.gains import Gain, gain_of
 from zicato.workspace.history import History
@@ -49,7 +49,7 @@ class Offer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate:
+class UnprovenOffer:
     """An evolve's best edits, which no gate has promoted."""
 
     generation: str
@@ -98,7 +98,7 @@ def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
     )
 
 
-def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> Candidate | None:
+def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> UnprovenOffer | None:
     """The latest unproven candidate, for as long as it has anything over champion and files."""
     history = epoch.outline
     left = history.all(Unproven)[-1:]
@@ -114,7 +114,7 @@ def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> Candid
     if not ids:
         return None
     records = (history.edits[id] for id in history.generations[unproven.generation].edits)
-    return Candidate(
+    return UnprovenOffer(
         generation=unproven.generation,
         argument=("" if epoch.id == latest.id else f"{epoch.id}/") + unproven.generation,
         edits=[edit_row(record, history, "unproven") for record in records if record.id in ids],

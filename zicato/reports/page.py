@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jinja2
 
-from zicato.redact import redact
+from zicato.base.redact import redact
+from zicato.base.text import count, one_line, printable
 from zicato.reports import figures
-from zicato.text import count, one_line, printable
 
 TEMPLATES = Path(__file__).with_name("templates")
 

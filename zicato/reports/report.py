@@ -4,15 +4,15 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from zicato.base.redact import redact
 from zicato.contract.board import Board
-from zicato.redact import redact
-from zicato.reports.comparison import Comparison, compare
+from zicato.reports.comparison import SideBySide, compare
 from zicato.reports.evolves import Evolve, latest_evolve
 from zicato.reports.nights import Night, nights
 from zicato.reports.offer import (
-    Candidate,
     EditRow,
     Offer,
+    UnprovenOffer,
     barred_why,
     by_effect,
     candidate_of,
@@ -26,7 +26,7 @@ from zicato.reports.samples import (
     measurements,
     project_root,
 )
-from zicato.reports.verdict import Verdict, verdict
+from zicato.reports.verdict import Headline, verdict
 from zicato.workspace.carrying import shown_tasks
 from zicato.workspace.history import History
 from zicato.workspace.known_edits import champions, epochs_up_to
@@ -45,7 +45,7 @@ MAX_COLUMNS = 8
 
 
 @dataclass(frozen=True)
-class Refused:
+class RefusedEdit:
     why: str
     diff: str  # of the first
     times: int
@@ -59,10 +59,10 @@ class Report:
     written_at: float
     champion: str
     applied: bool  # whether the champion has edits, and the files have them
-    verdict: Verdict
+    verdict: Headline
     offer: Offer | None  # None while the live files are not valid
     problems: list[str]  # of the live files
-    unproven: Candidate | None
+    unproven: UnprovenOffer | None
     evolve: Evolve | None
     unmeasured: dict[str, int]  # the latest evolve's unmeasured runs, by cause
     gates: list[GateClosed]
@@ -72,8 +72,8 @@ class Report:
     diff: str  # the champion against the files that the epoch began with
     edits: list[EditRow]  # likewise
     dropped: list[EditRow]
-    refused: list[Refused]
-    comparison: Comparison | None
+    refused: list[RefusedEdit]
+    comparison: SideBySide | None
 
 
 def gather(epoch: Epoch, epochs: list[Epoch], holder: str | None = None) -> Report:
@@ -118,7 +118,9 @@ def gather(epoch: Epoch, epochs: list[Epoch], holder: str | None = None) -> Repo
     )
 
 
-def _comparison(epoch: Epoch, offer: Offer | None, unproven: Candidate | None) -> Comparison | None:
+def _comparison(
+    epoch: Epoch, offer: Offer | None, unproven: UnprovenOffer | None
+) -> SideBySide | None:
     history = epoch.history
     board = epoch.board
     runs = {name: own for name, own in generation_runs(history).items() if own}
@@ -147,7 +149,7 @@ def _comparison(epoch: Epoch, offer: Offer | None, unproven: Candidate | None) -
 
 
 def _sides(
-    history: History, measured: list[str], offer: Offer | None, unproven: Candidate | None
+    history: History, measured: list[str], offer: Offer | None, unproven: UnprovenOffer | None
 ) -> tuple[str, str, str]:
     """The generation that the files have, the champion's forerunner, and the champion.
 
@@ -199,7 +201,7 @@ def _why_not(effect: Estimate | None) -> str:
     return "it seemed to help, but no gate has tested it" if effect.low > 0 else "no clear gain"
 
 
-def _refused(history: History) -> list[Refused]:
+def _refused(history: History) -> list[RefusedEdit]:
     refusals = [
         Refusal(diff=conflict.diff, why=f"not carried: {conflict.why}")
         for opened in history.all(EpochOpened)
@@ -210,4 +212,4 @@ def _refused(history: History) -> list[Refused]:
         refusals += [Refusal(why=proposal.error)] if proposal.error else []
     first = {refusal.why: redact(refusal.diff) for refusal in reversed(refusals)}
     reasons = Counter(refusal.why for refusal in refusals)
-    return [Refused(why, first[why], times) for why, times in reasons.most_common()]
+    return [RefusedEdit(why, first[why], times) for why, times in reasons.most_common()]

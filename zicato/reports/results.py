@@ -6,11 +6,11 @@ from statistics import fmean
 
 from pydantic import Field
 
+from zicato.base.stats import mean_interval
 from zicato.contract.board import Board
 from zicato.contract.scoring import Scoring
 from zicato.runner.budget import Budget
 from zicato.search.ending import Stop
-from zicato.stats import mean_interval
 from zicato.workspace.history import History
 from zicato.workspace.records import (
     CUT_OFF,
@@ -149,7 +149,8 @@ def measurement(
         for run in runs:
             if (value := getattr(run, field)) is not None:
                 values.setdefault(run.entry_id, []).append(value)
-        means, weights = list(map(fmean, values.values())), [board.by_id[i].weight for i in values]
+        means = list(map(fmean, values.values()))
+        weights = [board.by_id[i].weight for i in values]
         return Estimate(**asdict(mean_interval(means, 0, bound, weights))) if values else None
 
     return Measurement(

@@ -8,17 +8,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.board import read_board
 from zicato.contract.entry import Entry
 from zicato.contract.project import Project, load_project, project_environment
-from zicato.errors import InvalidInput
 from zicato.workspace.history import History, run_number
 from zicato.workspace.records import ChampionChanged, MeasureStarted, RunFinished, RunLabel
 from zicato.workspace.store import Epoch, Workspace
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampledRun:
     epoch: str
     candidate: str
     runs: list[RunFinished]
@@ -51,7 +51,7 @@ def measurements(history: History) -> list[list[RunFinished]]:
     return [found[key] for key in sorted(found)]
 
 
-def sample_of(workspace: Workspace, name: str | None = None) -> Sample:
+def sample_of(workspace: Workspace, name: str | None = None) -> SampledRun:
     """The runs of a generation or of `live`; by default, of whatever was measured last."""
     epoch, generation = workspace.generation(None if name == "live" else name)
     history = epoch.history
@@ -60,13 +60,13 @@ def sample_of(workspace: Workspace, name: str | None = None) -> Sample:
     batch = next((runs for runs in batches[::-1] if wanted in (None, runs[0].candidate)), [])
     own = [] if name == "live" else generation_runs(history)[generation.name]
     if batch and (not own or (not name and batch[-1].at > own[-1].at)):
-        return Sample(epoch.id, batch[0].candidate, batch, live_entries(epoch))
+        return SampledRun(epoch.id, batch[0].candidate, batch, live_entries(epoch))
     if not own:
         raise InvalidInput(
             f"{epoch.id} has no measured run of {wanted or generation.name}; "
             "`zicato run` or `zicato evolve` makes some"
         )
-    return Sample(epoch.id, generation.name, own, epoch.board.by_id)
+    return SampledRun(epoch.id, generation.name, own, epoch.board.by_id)
 
 
 def entries_for(epoch: Epoch, run: RunLabel) -> Mapping[str, Entry]:

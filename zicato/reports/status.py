@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from zicato.contract.settings import no_project
 from zicato.reports.evolves import Evolve, latest_evolve
 from zicato.reports.gains import Gain
-from zicato.reports.offer import Candidate, EditRow, candidate_of, offer_of
+from zicato.reports.offer import EditRow, UnprovenOffer, candidate_of, offer_of
 from zicato.reports.samples import live_project
 from zicato.reports.verdict import Alarm, verdict
 from zicato.workspace.epochs import drifted
@@ -48,7 +48,7 @@ class Status:
     open_gate: str | None = None  # its challenger
     drifted: list[str] = field(default_factory=list)
     unapplied: list[Unapplied] = field(default_factory=list)
-    unproven: Candidate | None = None
+    unproven: UnprovenOffer | None = None
     rolled_back: bool = False  # since the latest gate
     unwanted: list[EditRow] = field(default_factory=list)  # barred, and still in the user's files
     barred: list[str] = field(default_factory=list)  # their diffs

@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass
 
+from zicato.base.text import count
+from zicato.gate.saving import CHEAPER
 from zicato.reports.evolves import Evolve, cause, next_commands
 from zicato.reports.figures import moment
 from zicato.reports.gains import Gain
-from zicato.reports.offer import Candidate, Offer
-from zicato.text import count
+from zicato.reports.offer import Offer, UnprovenOffer
 from zicato.workspace.history import History
 from zicato.workspace.records import ChampionChanged, EditsRejected, GateClosed, RolledBack
 
@@ -27,7 +28,7 @@ class Alarm:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Headline:
     title: str
     why: str
     tone: str
@@ -37,12 +38,12 @@ class Verdict:
 
 
 def verdict(
-    history: History, evolve: Evolve | None, offer: Offer | None, candidate: Candidate | None
-) -> Verdict:
+    history: History, evolve: Evolve | None, offer: Offer | None, candidate: UnprovenOffer | None
+) -> Headline:
     """`offer` is None while the live files are not valid."""
     title, why, tone = _headline(history, evolve, offer)
     alarm = _alarm(history, evolve)
-    return Verdict(
+    return Headline(
         title=title,
         why=" ".join(filter(None, [why, _ENDINGS.get(evolve.state) if evolve else ""])),
         tone=tone,
@@ -77,6 +78,12 @@ def _headline(history: History, evolve: Evolve | None, offer: Offer | None) -> t
             won = [turn for turn in turns if isinstance(turn, GateClosed)]
             edits = sum(len(history.generations[gate.challenger].edits) for gate in won)
             why = f"With {count(edits, 'edit')} it beat {won[0].champion} at the gate."
+            if won[-1].reason.startswith(CHEAPER):
+                return (
+                    f"{champion} is cheaper, and was promoted",
+                    f"{won[-1].reason.capitalize()}.",
+                    "good",
+                )
             return f"{champion} is better, and was promoted", why, "good"
     waits = offer and offer.edits
     if not evolve:
@@ -129,7 +136,7 @@ def _alarm(history: History, evolve: Evolve | None) -> Alarm | None:
 
 
 def _commands(
-    evolve: Evolve | None, offer: Offer | None, candidate: Candidate | None, alarm: Alarm | None
+    evolve: Evolve | None, offer: Offer | None, candidate: UnprovenOffer | None, alarm: Alarm | None
 ) -> tuple[str, ...]:
     if not offer:
         return ("doctor",)

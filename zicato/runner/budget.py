@@ -14,10 +14,10 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from zicato.base.errors import InvalidInput
+from zicato.base.events import Usage
+from zicato.base.logs import log
 from zicato.contract.settings import DEFAULT_USD, NO_CAP
-from zicato.errors import InvalidInput
-from zicato.events import Usage
-from zicato.logs import log
 from zicato.models.prices import is_hosted, is_local_model
 from zicato.workspace.records import (
     Caps,

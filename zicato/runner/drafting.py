@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from zicato.concurrency import map_limited
+from zicato.base.concurrency import map_limited
+from zicato.base.redact import redact
+from zicato.base.text import clip, one_line, quote
 from zicato.contract.importing.rows import Row
 from zicato.grading.judging import object_schema
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import BadReply, Caller, Gateway, parse_reply
-from zicato.redact import redact
 from zicato.runner.budget import Budget, OutOfBudget
-from zicato.text import clip, one_line, quote
 
 AT_ONCE = 4  # requests, and so the most by which the dollar cap can be passed
 SHOWN = 12_000  # characters of each text, about 3,000 tokens

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from zicato.base.events import Event, Reply, UserTurn
+from zicato.base.text import narrate, quote, without_thinking
 from zicato.contract.entry import Persona
-from zicato.events import Event, Reply, UserTurn
 from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway
-from zicato.text import narrate, quote, without_thinking
 
 END = "<<END>>"
 

@@ -7,11 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from zicato.concurrency import map_limited
-from zicato.contract.entry import Entry
-from zicato.contract.scoring import Scoring
-from zicato.errors import Unavailable
-from zicato.events import (
+from zicato.base.concurrency import map_limited
+from zicato.base.errors import Unavailable
+from zicato.base.events import (
     Ended,
     Event,
     Graded,
@@ -21,6 +19,8 @@ from zicato.events import (
     Usage,
     last,
 )
+from zicato.contract.entry import Entry
+from zicato.contract.scoring import Scoring
 from zicato.grading.by_model import grade_by_model, needs_model
 from zicato.grading.loss import grade, interrupted_loss, status_of
 from zicato.models.calls import Call

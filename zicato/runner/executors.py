@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from zicato.errors import InvalidInput, missing_extra
-from zicato.logs import log
-from zicato.runner.command import check_command
-from zicato.runner.local import LocalExecutor
+from zicato.base.errors import InvalidInput, missing_extra
+from zicato.base.logs import log
+from zicato.runner.harnesses.command import check_command
 from zicato.runner.observing.frameworks import untraceable
+from zicato.runner.processes.local import LocalExecutor
 from zicato.runner.requests import Deployment, Executor
 
 
@@ -23,6 +23,6 @@ def open_executor(name: str, deployment: Deployment, address: str | None = None)
             log.warning(str(missing_extra("otel", f"seeing the tool calls of {framework}")))
     if name == "local":
         return LocalExecutor(deployment)
-    from zicato.runner.ray_cluster import RayExecutor
+    from zicato.runner.ray.cluster import RayExecutor
 
     return RayExecutor(deployment, address)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from zicato.base.events import Ended, Event, Graded, Usage, last
+from zicato.base.redact import MASK, disguise, redact_fields
+from zicato.base.text import clip
 from zicato.contract.entry import Entry
-from zicato.events import Ended, Event, Graded, Usage, last
 from zicato.grading.loss import status_of
-from zicato.redact import MASK, disguise, redact_fields
-from zicato.text import clip
 from zicato.workspace.journal import LineFile
 
 PREVIEW = 4000

@@ -4,11 +4,11 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.code import Module
 from zicato.contract.entry import Entry
 from zicato.contract.project import Project
 from zicato.contract.settings import NO_CAP
-from zicato.errors import InvalidInput
 from zicato.grading.by_model import needs_model
 from zicato.models.clients import is_vendors
 from zicato.models.gateway import Gateway

@@ -9,9 +9,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-from zicato.concurrency import map_limited
-from zicato.errors import ZicatoError
-from zicato.events import Usage
+from zicato.base.concurrency import map_limited
+from zicato.base.errors import ZicatoError
+from zicato.base.events import Usage
 from zicato.models.gateway import Caller
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.workspace.journal import Journal

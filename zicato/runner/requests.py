@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from zicato.events import Event
+from zicato.base.events import Event
 from zicato.surface.snapshot import Tree
 
 

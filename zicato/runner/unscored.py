@@ -2,11 +2,11 @@
 
 from collections import Counter
 
+from zicato.base.errors import ZicatoError
+from zicato.base.events import GradingFailed
+from zicato.base.logs import log
+from zicato.base.text import one_line
 from zicato.contract.entry import Entry
-from zicato.errors import ZicatoError
-from zicato.events import GradingFailed
-from zicato.logs import log
-from zicato.text import one_line
 from zicato.workspace.records import RunFinished
 
 MOST_IN_A_ROW = 8

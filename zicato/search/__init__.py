@@ -1,1 +1,1 @@
-"""Finding what to change: failure modes, proposals, the credit of edits, and the gate."""
+"""The bold half of an evolve: choosing which revisions to build on."""

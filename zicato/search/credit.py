@@ -13,12 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from zicato.stats import Floats
+from zicato.base.stats import Floats
 
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
-# The priors are round guesses, and none was fitted to a benchmark.
+# The priors are round guesses, made with the arena in view but not fitted to it.
 OWN = np.array([0, 0.25, 0.6, 1.2, 2.5])  # a cell fails never, in 1 run of 5, … or nearly always
 OWN_PRIOR = np.array([0.84, 0.04, 0.04, 0.04, 0.04])
 STRAY = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3])  # of failures that belong to no cell or edit

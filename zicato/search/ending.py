@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from zicato.search.baseline import champion_is_clean
-from zicato.search.gate.power import MAX_PAIRS, Forecast
-from zicato.search.outcomes import Outcomes
+from zicato.experiment.baseline import champion_is_clean
+from zicato.experiment.outcomes import Outcomes
+from zicato.gate.power import MAX_PAIRS, Forecast
 from zicato.search.pacing import Pacing
 from zicato.search.saving import Saving
 from zicato.search.search import Search

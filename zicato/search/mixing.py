@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from zicato.base.stats import Floats
+from zicato.base.text import words
 from zicato.contract.entry import Entry
-from zicato.search.candidates import Candidate
+from zicato.diagnosis.modes import Grouping, Mode
+from zicato.experiment.candidates import Candidate
+from zicato.experiment.outcomes import Outcomes
+from zicato.gate.power import Forecast
 from zicato.search.credit import Credit, Observations
-from zicato.search.gate.power import Forecast
-from zicato.search.modes import Grouping, Mode
-from zicato.search.outcomes import Outcomes
-from zicato.stats import Floats
-from zicato.text import words
 from zicato.workspace.records import EditRecord, Estimate, RunFinished
 
+# These were set by hand while watching the arena on seeds 100 to 115, which no figure is from.
 POOL = 60  # edits: those in the leader, then the newest
 LATEST = 4000  # runs that a fit reads, which bounds its time
 TRIALS = 4  # runs in a batch for one edit, at most
@@ -25,10 +26,9 @@ SETTLED = 0.001  # of the board's failures: with less at stake, a question is no
 GOOD_REPAIR = 0.75  # of a mode, which is what one more edit could hope to save
 ASK_FROM = 0.012  # of the board's failures, that one more edit must stand to save
 ASKING_AGAIN = 0.93  # of a mode's worth is left after each request about it
-UNTRIED = 0.25
-DEAD = 0.1
-HUNT = 2
-RELATIVE = 0.4
+ASK_WITH_TOP = 0.4  # of the top mode's worth; a lesser mode waits its turn
+UNTRIED = 0.25  # with more chance than this that it works, an edit may still fill its mode's room
+REFUTED = 0.1  # with less, it gets no more trials
 REGROUP = 1.5  # the modes are worked out anew when the runs have grown by this factor
 
 
@@ -61,7 +61,7 @@ class Mixing:
             wanted += [(edit, row) for row in self._trial_rows(edit, runs)]
         wanted = wanted[: math.ceil(size * TRIAL_SHARE) if hunting else size]
         if hunting:
-            chances = doubt**HUNT / (doubt**HUNT).sum()
+            chances = doubt**2 / (doubt**2).sum()
             rows = self.context.rng.choice(len(doubt), size - len(wanted), p=chances)
             wanted += [(None, int(row)) for row in rows]
         planned = [(self._mixture(edit), self.training[row]) for edit, row in wanted]
@@ -79,7 +79,7 @@ class Mixing:
                 hope = credit.works[edit] * (1 - credit.harmful[edit])
                 room[credit.target[edit]] *= 1 - hope * (credit.works[edit] > UNTRIED)
         room *= [ASKING_AGAIN ** asked[mode.label] for mode in self.modes]
-        enough = max(ASK_FROM, room.max() * RELATIVE)
+        enough = max(ASK_FROM, room.max() * ASK_WITH_TOP)
         return [self.modes[column] for column in np.argsort(-room) if room[column] >= enough]
 
     def forecast(self) -> Forecast:
@@ -128,7 +128,7 @@ class Mixing:
                 self._at_stake[edit] = (1 - works) * GOOD_REPAIR * self._costs[mode]
             else:
                 edge = GOOD_REPAIR * self._costs[mode] - harm - self._held[mode]
-                self._at_stake[edit] = min(works, 1 - works) * edge * (works > DEAD)
+                self._at_stake[edit] = min(works, 1 - works) * edge * (works > REFUTED)
             if_harmless = net[edit] + harm - self._held[mode]
             if edit in self.best or (
                 works > 0.5 and (1 - credit.harmful[edit]) * if_harmless > SETTLED

@@ -2,13 +2,13 @@
 
 import math
 
-from zicato.search.candidates import Candidate
-from zicato.search.gate.power import Forecast, Planner
-from zicato.search.gate.running import Schedule, schedule
-from zicato.search.outcomes import Outcomes
+from zicato.experiment.candidates import Candidate
+from zicato.experiment.outcomes import Outcomes
+from zicato.gate.power import Forecast, Planner
+from zicato.gate.running import Schedule, schedule
 
 # Shares of a round that a gate may take. A steady agent's search needs no repeats, and so less.
-NOISY_GATE_SHARE = 0.4
+NOISY_GATE_SHARE = 0.45
 STEADY_GATE_SHARE = 0.62  # proving a repair of one entry in seven takes 120 runs of 200
 ENOUGH = 0.95  # of the power that any number of runs could give
 SURE = 0.99  # of that power: a gate is no larger than this needs, whatever is left

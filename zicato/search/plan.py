@@ -8,11 +8,11 @@ from statistics import fmean, variance
 
 from zicato.contract.project import Project
 from zicato.contract.settings import DEFAULT_USD
+from zicato.experiment.outcomes import SAME
+from zicato.experiment.partition import Partition
+from zicato.gate.power import Planner
 from zicato.runner.opening import uncounted_beforehand
-from zicato.search.gate.power import Planner
-from zicato.search.outcomes import SAME
 from zicato.search.pacing import gate_share
-from zicato.search.partition import Partition
 from zicato.workspace.records import Caps, RunFinished
 
 ASSUMED_FLAKY = 0.2  # the share of pairs that differ by luck, until runs say otherwise

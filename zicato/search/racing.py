@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from zicato.base.stats import z_score
 from zicato.contract.entry import Entry
-from zicato.search.candidates import Candidate
-from zicato.search.outcomes import Outcomes
-from zicato.search.proposing.asking import Draft
-from zicato.stats import z_score
+from zicato.experiment.candidates import Candidate
+from zicato.experiment.outcomes import Outcomes
+from zicato.proposing.asking import Draft
 from zicato.workspace.records import DraftResult
 
 FAR_BEHIND = -2  # standard errors behind the leader, at which even the last draft is dropped

@@ -6,17 +6,17 @@ from statistics import fmean
 
 import numpy as np
 
-from zicato.errors import InvalidInput
-from zicato.events import Usage, only
-from zicato.search.baseline import CHAMPION, run_baseline
-from zicato.search.candidates import Candidate
-from zicato.search.gate.power import Forecast
-from zicato.search.gate.saving import cost_measure, quality
-from zicato.search.outcomes import Outcomes
+from zicato.base.errors import InvalidInput
+from zicato.base.events import Usage, only
+from zicato.base.stats import Floats
+from zicato.experiment.baseline import CHAMPION, run_baseline
+from zicato.experiment.candidates import Candidate
+from zicato.experiment.outcomes import Outcomes
+from zicato.gate.power import Forecast
+from zicato.gate.saving import cost_measure, quality
+from zicato.proposing.asking import Asking, Draft
 from zicato.search.pacing import Pacing
-from zicato.search.proposing.asking import Asking, Draft
 from zicato.search.racing import draft_results
-from zicato.stats import Floats
 from zicato.workspace.records import LeaderChosen, RunFinished, SearchFinished
 
 DRAFTS = 2  # in one step

@@ -7,16 +7,16 @@ from dataclasses import asdict
 
 import numpy as np
 
+from zicato.base.stats import mean_interval, z_score
 from zicato.contract.entry import Entry
-from zicato.search.baseline import CHAMPION, run_baseline
-from zicato.search.candidates import Candidate
-from zicato.search.gate.power import Forecast
+from zicato.experiment.baseline import CHAMPION, run_baseline
+from zicato.experiment.candidates import Candidate
+from zicato.experiment.outcomes import Outcomes
+from zicato.gate.power import Forecast
+from zicato.proposing.asking import Asking, Draft
 from zicato.search.mixing import Mixing
-from zicato.search.outcomes import Outcomes
 from zicato.search.pacing import Pacing
-from zicato.search.proposing.asking import Asking, Draft
 from zicato.search.racing import draft_results, pruned, pruning_runs, race, race_runs
-from zicato.stats import mean_interval, z_score
 from zicato.workspace.records import DraftResult, Estimate, LeaderChosen, SearchFinished
 
 FIRST_DRAFTS = 3
@@ -58,7 +58,7 @@ class Search:
             # Small repairs come last, once no more entries are to come for whole revisions.
             if not (self._has_whole_revision() and self.context.partition.can_release()):
                 await self._mix()
-        effects = self.mixing.effects() if self.mixing else {}
+        effects = self._effects()
         self.context.backend.record(SearchFinished(effects=effects, chosen=self.leader.edits))
 
     def forecast(self) -> Forecast:
@@ -105,9 +105,16 @@ class Search:
         return max(self.pacing.room(hoped) or self.pacing.left, one_step)
 
     def _failing(self) -> bool:
-        return any(run.symptoms for run in self.outcomes.training_runs(self.leader)) or (
-            self.mixing is not None and not self.outcomes.runs(self.leader)
-        )
+        """Whether there is a failure to learn from."""
+        return any(run.symptoms for run in self.outcomes.telling_runs(self.leader))
+
+    def _effects(self) -> dict[str, Estimate]:
+        """Each edit's own effect, where the runs can tell it."""
+        if self.mixing and not self.outcomes.steady:
+            return self.mixing.effects()
+        # The model takes every run for noisy, and would understate a steady agent's repairs.
+        whole = self.estimate() if len(self.leader.edits) == 1 else None
+        return {self.leader.edits[0]: whole} if whole else {}
 
     async def _measure_leader(self) -> None:
         """Choose the sample, as large as leaves room for a few races, and run the leader on it."""
@@ -119,7 +126,7 @@ class Search:
             size = max(LEAST_SAMPLE, min(len(partition.training), room // 3), room // 12)
             self.sample = list(itertools.islice(itertools.cycle(partition.training), size))
         await run_baseline(self.outcomes, self.sample)
-        if self.mixing is None:
+        if self.mixing is None or self.outcomes.steady:
             await self.outcomes.fill([self.leader], self.sample)
         if not self.leader.edits and not self._failing():
             # Look harder before giving up. Running an entry does not show it to a proposer.

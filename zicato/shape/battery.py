@@ -22,11 +22,11 @@ from pydantic import (
     field_validator,
 )
 
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.events import Usage
 from zicato.contract.entry import Text
 from zicato.contract.schema import Count, Positive, UserModel, validate
 from zicato.contract.settings import ModelSettings, read_toml
-from zicato.errors import InvalidInput, nearest
-from zicato.events import Usage
 from zicato.models.calls import ModelSpec
 from zicato.models.prices import has_price, price
 from zicato.shape.tool import Tool, locate

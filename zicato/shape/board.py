@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from zicato.errors import InvalidInput
-from zicato.files import toml_value, write_new
+from zicato.base.errors import InvalidInput
+from zicato.base.files import toml_value, write_new
 from zicato.shape.battery import Battery, BatteryTask, Section, TrialSettings
 from zicato.shape.fixture import BatteryFiles, read_files
 from zicato.shape.sandbox import require_sandbox

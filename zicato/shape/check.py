@@ -6,11 +6,11 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
+from zicato.base.text import one_line
 from zicato.shape.battery import Battery
 from zicato.shape.fixture import TrialFolder, read_files
 from zicato.shape.sandbox import sandbox_fault
-from zicato.text import one_line
 
 _VERSION = re.compile(r"(?<![\d.])\d+(?:\.\d+)+(?:-[\w.]+)?")
 

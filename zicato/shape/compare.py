@@ -6,6 +6,8 @@ from statistics import fmean
 
 from pydantic import BaseModel, model_serializer
 
+from zicato.base.stats import Interval, Sample, difference_interval
+from zicato.base.text import markdown
 from zicato.reports.figures import NO_FIGURE, markdown_table
 from zicato.shape.battery import SECTIONS, Section
 from zicato.shape.report import (
@@ -18,8 +20,6 @@ from zicato.shape.report import (
     ShapeReport,
     bullets,
 )
-from zicato.stats import Interval, Sample, difference_interval
-from zicato.text import markdown
 
 GATED = ("score", "first_try", "completion")  # the figures whose fall is a regression
 FALSE_ALARMS = 0.05  # the chance, over all the gated figures, of a regression that is only noise

@@ -16,16 +16,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from zicato.base.errors import InvalidInput
+from zicato.base.redact import learn_secrets, redact
+from zicato.base.text import one_line
 from zicato.contract.project import OWN_FILES
-from zicato.errors import InvalidInput
-from zicato.redact import learn_secrets, redact
-from zicato.runner.trees import SlotTree
+from zicato.runner.processes.trees import SlotTree
 from zicato.shape.battery import Battery, TrialSettings, digest
 from zicato.shape.measure import Invocation
 from zicato.shape.sandbox import MESSAGE_LENGTH, Sandbox, Shell, ShellResult, last_words
 from zicato.shape.tool import Tool, ToolHelp, full_path
 from zicato.surface.snapshot import Tree, snapshot
-from zicato.text import one_line
 
 HELP_SECONDS = 20  # for one `--help`; enough for a JVM's cold start
 # The agent can write to the log of calls, so only this much of it is read.

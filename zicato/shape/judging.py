@@ -3,13 +3,13 @@
 import itertools
 import json
 
-from zicato.events import Event, Reasoning, Reply, ToolObserved, UserTurn
+from zicato.base.events import Event, Reasoning, Reply, ToolObserved, UserTurn
+from zicato.base.text import clip, narrate, quote
 from zicato.grading.judging import JudgeRequest, ask_judge, object_schema, require_each_once
 from zicato.models.calls import Completion
 from zicato.models.gateway import Caller, Gateway
 from zicato.shape.battery import Battery, BatteryFile, BatteryTask, digest
 from zicato.shape.records import Rating, Trial, TrialVerdict
-from zicato.text import clip, narrate, quote
 
 # In characters. A trial and its measurements together stay inside a context of 100,000 tokens.
 STEP_LIMIT = 8000

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from zicato.base.text import one_line
 from zicato.shape.records import CallKind, LoggedCall, Measurements
 from zicato.shape.tool import HelpPage, ToolHelp, rejects_command, rejects_flag
-from zicato.text import one_line
 
 BROKEN_PIPE = 128 + signal.SIGPIPE  # the exit status, as a shell reports it
 FALLBACK_SHOWN = 200  # characters: enough to recognise the command in a report

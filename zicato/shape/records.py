@@ -12,13 +12,13 @@ from typing import Literal
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from zicato.errors import InvalidInput
-from zicato.files import read_bytes
+from zicato.base.errors import InvalidInput
+from zicato.base.files import read_bytes
+from zicato.base.logs import log
+from zicato.base.redact import redact
+from zicato.base.text import count
 from zicato.grading.judging import Grade
-from zicato.logs import log
-from zicato.redact import redact
 from zicato.shape.battery import Section
-from zicato.text import count
 
 CallKind = Literal["ok", "help", "failed", "invented_command", "invented_flag"]
 

@@ -15,15 +15,15 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from zicato.base.files import read_json
+from zicato.base.stats import Interval, mean_interval
+from zicato.base.text import count, markdown
 from zicato.contract.schema import validate
-from zicato.files import read_json
 from zicato.reports.costs import cost_text
 from zicato.reports.figures import NO_FIGURE, figure, markdown_table, moment
 from zicato.runner.budget import no_price
 from zicato.shape.battery import SECTIONS, Battery, BatteryTask, Section, digest
 from zicato.shape.records import JudgedTrial, Measurements, UnmeasuredTrial
-from zicato.stats import Interval, mean_interval
-from zicato.text import count, markdown
 
 # Rows of Markdown, few enough to take in at a glance. The JSON has them all.
 MOST_INVENTED = 15

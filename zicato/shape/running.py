@@ -12,18 +12,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from zicato.base.errors import InvalidInput, TryLater, Unavailable, ZicatoError, nearest
+from zicato.base.events import GradingFailed, Noted, Usage, last, only
+from zicato.base.logs import log
+from zicato.base.text import count
 from zicato.contract.entry import Entry
 from zicato.contract.settings import BudgetSettings, HarnessSettings
-from zicato.errors import InvalidInput, TryLater, Unavailable, ZicatoError, nearest
-from zicato.events import GradingFailed, Noted, Usage, last, only
-from zicato.logs import log
 from zicato.models.gateway import BadReply, Gateway
 from zicato.models.throttle import Throttle
 from zicato.runner.budget import Budget, no_price
 from zicato.runner.engine import Job, Runner
-from zicato.runner.local import LocalExecutor
 from zicato.runner.opening import require_prices, running
 from zicato.runner.paid import ResultStore, total_usd, work_through
+from zicato.runner.processes.local import LocalExecutor
 from zicato.runner.requests import Deployment
 from zicato.shape.battery import MEDIAN_TURNS, SECTIONS, Battery, BatteryTask, Section, digest
 from zicato.shape.fixture import Unmeasurable, read_files
@@ -39,7 +40,6 @@ from zicato.shape.records import (
 from zicato.shape.report import ShapeReport, build_report
 from zicato.shape.sandbox import require_sandbox, sandbox_fault
 from zicato.shape.trial import ENTRYPOINT, KNOWN_HELP, LOCATED, MODULE
-from zicato.text import count
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
 from zicato.workspace.records import Record, RunFinished

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
+from zicato.base.text import one_line
 from zicato.shape.tool import PROBE_SECONDS
-from zicato.text import one_line
 
 OUTPUT_KEPT = 200_000  # bytes from each end of a command's output; far more than a model is shown
 PIPE_BYTES = 2**16  # what a pipe holds on Linux

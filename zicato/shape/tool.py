@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 
 LAUNCHER_LENGTH = 4096  # characters; the launchers that pip and npm write are far shorter
 PROBE_SECONDS = 60  # for a program that should end at once, on a busy machine

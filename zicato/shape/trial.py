@@ -18,22 +18,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from zicato.drift import DriftKind
-from zicato.errors import Unavailable
-from zicato.events import Event, GradingFailed, Noted, Reasoning, ToolObserved
-from zicato.files import read_text
+from zicato.base.drift import DriftKind
+from zicato.base.errors import Unavailable
+from zicato.base.events import Event, GradingFailed, Noted, Reasoning, ToolObserved
+from zicato.base.files import read_text
+from zicato.base.text import clip, one_line
 from zicato.models.failures import stall
-from zicato.plugins import RunResult
-from zicato.runner.claude_stream import ClaudeFailed, ClaudeStream
-from zicato.runner.clock import OutOfTime
-from zicato.session import Session
+from zicato.runner.harnesses.claude_stream import ClaudeFailed, ClaudeStream
+from zicato.runner.processes.clock import OutOfTime
+from zicato.sdk.plugins import RunResult
+from zicato.sdk.session import Session
 from zicato.shape.battery import TrialSettings
 from zicato.shape.fixture import TrialFolder, Unmeasurable, fixture, private_workdir
 from zicato.shape.measure import commands_in, measure
 from zicato.shape.records import Measurements, Trial
 from zicato.shape.sandbox import MESSAGE_LENGTH, ProcessGroup, last_words, require_sandbox
 from zicato.shape.tool import Tool, full_path, locate
-from zicato.text import clip, one_line
 
 MODULE = __name__
 ENTRYPOINT = f"{MODULE}:run"

@@ -4,8 +4,8 @@ import functools
 import re
 from collections.abc import Mapping
 
-from zicato.files import decode, parse_json, unix_lines
-from zicato.redact import MASK
+from zicato.base.files import decode, parse_json, unix_lines
+from zicato.base.redact import MASK
 from zicato.surface.documents import as_text
 from zicato.surface.placeholders import placeholder_problem, placeholders
 from zicato.surface.points import MARKER, Point, Surface

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from zicato.files import MAX_NESTING, parse_json
+from zicato.base.files import MAX_NESTING, parse_json
 
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.S | re.M)
 

@@ -42,9 +42,12 @@ class Replacement:
         return self.index, self.index + len(self.old)
 
     def is_in(self, text: str) -> bool:
-        have, old, new = _outline(units(text, self.prose)), _outline(self.old), _outline(self.new)
+        have = _outline(units(text, self.prose))
+        old = _outline(self.old)
+        new = _outline(self.new)
         if self.nth and not (self.prose and not self.old):
-            before, after = (self.before,), (self.after,)
+            before = (self.before,)
+            after = (self.after,)
             if self.old:
                 return _outline(before + self.old + after) not in have and new in have
             return _outline(before + self.new) in have or _outline(self.new + after) in have
@@ -104,13 +107,19 @@ def likeness(one: str, other: str) -> float:
 
 def replacements(point: str, old: str, new: str, prose: bool) -> list[Replacement]:
     """The changes from one text to another, with each reworded unit as a change of its own."""
-    a, b = units(old, prose), units(new, prose)
-    keys, found = _keys(a), []
+    a = units(old, prose)
+    b = units(new, prose)
+    keys = _keys(a)
+    found = []
     for i, j, k, m in (piece for hunk in _hunks(a, b) for piece in _paired(a, b, *hunk)):
-        added, leads = b[k:m], False
+        added = b[k:m]
+        leads = False
         if j - i == 1 and len(added) > 1 and _opens(added, a[i]):
-            added, leads, j = (_respaced(added[0], added[-1]), *added[1:-1]), True, i
-        before, after = a[i - 1] if i else "", a[j] if j < len(a) else ""
+            added = (_respaced(added[0], added[-1]), *added[1:-1])
+            leads = True
+            j = i
+        before = a[i - 1] if i else ""
+        after = a[j] if j < len(a) else ""
         places = _places(keys, keys[i:j] or _keys(added))
         nth = sum(place <= i for place in places) if len(places) > 1 else 0
         nth = nth if j > i else min(1, len(places))
@@ -120,11 +129,14 @@ def replacements(point: str, old: str, new: str, prose: bool) -> list[Replacemen
 
 @functools.lru_cache(maxsize=20_000)
 def locate(replacement: Replacement, text: str) -> Span:
-    r, keys = replacement, _keys(units(text, replacement.prose))
-    size, neighbours = len(r.old), _keys((r.before, r.after))
+    r = replacement
+    keys = _keys(units(text, replacement.prose))
+    size = len(r.old)
+    neighbours = _keys((r.before, r.after))
 
     def fit(i: int) -> tuple[int, int]:
-        before, after = keys[i - 1] if i else "", keys[i + size] if i + size < len(keys) else ""
+        before = keys[i - 1] if i else ""
+        after = keys[i + size] if i + size < len(keys) else ""
         return (before == neighbours[0]) + (after == neighbours[1]), -abs(i - r.index)
 
     end = len(keys) - (not keys[-1])
@@ -156,14 +168,16 @@ def apply_edits(texts: Mapping[str, str], edits: Iterable[Edit]) -> dict[str, st
 def splice(text: str, placed: Sequence[tuple[Span, Replacement]]) -> str:
     if not placed:
         return text
-    parts, position = units(text, placed[0][1].prose), 0
+    parts = units(text, placed[0][1].prose)
+    position = 0
     result: list[str] = []
     leading = []
     for (start, end), r in sorted(placed, key=_order):
         if start < position:
             raise Conflict("two edits change the same text")
         result += parts[position:start]
-        new, position = r.new, end
+        new = r.new
+        position = end
         if r.old and new and r.old[0] != parts[start] and space_of(r.old[0]) == space_of(new[0]):
             new = (_respaced(new[0], parts[start]), *new[1:])
         if r.leads:
@@ -172,8 +186,10 @@ def splice(text: str, placed: Sequence[tuple[Span, Replacement]]) -> str:
     result += parts[position:]
     for first, following in reversed(leading):
         if following < len(result) and result[following].strip():
-            one, other = result[first], result[following]
-            result[first], result[following] = _respaced(one, other), _respaced(other, one)
+            one = result[first]
+            other = result[following]
+            result[first] = _respaced(one, other)
+            result[following] = _respaced(other, one)
     joined = "".join(result)
     return joined[1:] if joined[:1] in ("\n", " ") else joined
 
@@ -188,7 +204,8 @@ def _hunks(a: Units, b: Units) -> Iterator[tuple[int, int, int, int]]:
     # Most edits are local, and difflib is quadratic where lines repeat, so it gets only the middle.
     head = _common(a, b)
     tail = _common(a[head:][::-1], b[head:][::-1])
-    old, new = a[head : len(a) - tail], b[head : len(b) - tail]
+    old = a[head : len(a) - tail]
+    new = b[head : len(b) - tail]
     matcher = difflib.SequenceMatcher(None, old, new, autojunk=len(old) > 1000)
     for tag, i, j, k, m in matcher.get_opcodes():
         if tag != "equal":

@@ -120,7 +120,8 @@ def _concatenated(original: str) -> dict[str, str]:
         if line.lstrip().startswith("#") or not line.strip():
             comments += line.lstrip() + "\n"
         elif not line.endswith("\\") and (content := _read(line + "\n")):
-            lines[content[0]], comments = comments + line.strip(), ""
+            lines[content[0]] = comments + line.strip()
+            comments = ""
         else:
             return {}
     return lines if "\n" in original else {}

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
-from zicato.errors import InvalidInput
-from zicato.files import decode, unix_lines
+from zicato.base.errors import InvalidInput
+from zicato.base.files import decode, unix_lines
 from zicato.surface.literals import find_literals, write_literal
 from zicato.surface.snapshot import File, Tree
 

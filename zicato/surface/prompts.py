@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from zicato.errors import InvalidInput
-from zicato.files import parse_json
+from zicato.base.errors import InvalidInput
+from zicato.base.files import parse_json
 from zicato.surface.documents import as_text, parse_yaml, split_front_matter, unpacked
 from zicato.surface.placeholders import (
     JINJA_EXTENSIONS,

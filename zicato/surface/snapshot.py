@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from zicato.errors import InvalidInput, ZicatoError
+from zicato.base.errors import InvalidInput, ZicatoError
 
 MAX_FILES = 100_000
 MAX_BYTES = 512 * 2**20

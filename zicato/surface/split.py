@@ -121,7 +121,8 @@ def _lines(added: Units) -> list[Units]:
 
 def _is_next_field(first: str, unit: str) -> bool:
     """As `Answer:` is after `Question:`."""
-    one, other = _LABEL.match(first), _LABEL.match(unit)
+    one = _LABEL.match(first)
+    other = _LABEL.match(unit)
     return bool(one and other and one[1] != other[1])
 
 
@@ -218,10 +219,13 @@ class _Change:
     """A group of hunks, by the words that it takes away and brings."""
 
     def __init__(self, group: Group, old_words: set[str]) -> None:
-        self.group, self.point = group, group[0].point
+        self.group = group
+        self.point = group[0].point
         self.old, self.new = (" ".join(_words(group, side)) for side in ("old", "new"))
-        before, after = set(_WORD.findall(self.old)), set(_WORD.findall(self.new))
-        self.gone, self.come = before - after, after - before
+        before = set(_WORD.findall(self.old))
+        after = set(_WORD.findall(self.new))
+        self.gone = before - after
+        self.come = after - before
         self.fresh = after - old_words
         self.names = {quoted or bare for quoted, bare in _NAME.findall(self.new)} - old_words
         self.swaps = {swap for hunk in group for swap in _swaps(hunk)}
@@ -257,7 +261,8 @@ class _Change:
 def _swaps(hunk: Replacement) -> Iterator[tuple[str, str]]:
     """Pairs of words of which the second may have taken the first one's place."""
     before, after = (set(_WORD.findall("".join(side))) for side in (hunk.old, hunk.new))
-    gone, come = before - after, after - before
+    gone = before - after
+    come = after - before
     if len(gone) * len(come) <= 400:
         yield from itertools.product(gone, come)
 

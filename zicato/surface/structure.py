@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from zicato.files import parse_json
+from zicato.base.files import parse_json
 from zicato.surface.documents import parse_yaml, split_front_matter
 from zicato.surface.placeholders import block_problem, placeholders
 from zicato.surface.prompts import ROLE_LINE

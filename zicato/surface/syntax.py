@@ -7,7 +7,7 @@ import tomllib
 import warnings
 from pathlib import PurePosixPath
 
-from zicato.files import parse_json
+from zicato.base.files import parse_json
 from zicato.surface.documents import parse_yaml
 
 

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 import orjson
 
 from zicato import predicates
+from zicato.base.errors import InvalidInput
+from zicato.base.files import decode, unix_lines, write_atomic
+from zicato.base.redact import holds_secret, redact, redact_fields
 from zicato.contract.project import PARTS, Project
-from zicato.errors import InvalidInput
-from zicato.files import decode, unix_lines, write_atomic
-from zicato.redact import holds_secret, redact, redact_fields
 from zicato.surface.points import Surface
 from zicato.surface.snapshot import Tree, same_file
 from zicato.workspace.journal import Journal

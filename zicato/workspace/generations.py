@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zicato.errors import ZicatoError
-from zicato.files import write_atomic
+from zicato.base.errors import ZicatoError
+from zicato.base.files import write_atomic
 from zicato.surface.snapshot import File, Tree
 
 if TYPE_CHECKING:

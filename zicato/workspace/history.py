@@ -1,6 +1,5 @@
 """What a journal's records add up to. It is the only state that zicato has."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,13 +29,6 @@ from zicato.workspace.records import (
 )
 
 R = TypeVar("R", bound=Record)
-
-_REPEATED = ("type", "entry_id", "candidate", "abort_reason", "reply", "symptoms")
-_ALL_FIELDS = set(RunFinished.model_fields)
-
-
-class _Fields:
-    """The dicts of a plain class's instances share one table of keys, as pydantic's do not."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +60,6 @@ class History:
         self.carried_pairs: list[EarlierPair] = []
         self.unfinished: dict[str, RunStarted] = {}
         self.unmeasured: dict[tuple[object, ...], RunFinished] = {}  # by gate, pair and side
-        self._shared: dict[object, object] = {}
         self.records: list[Record] = []  # all but those of runs
         for record in records:
             self.add(record)
@@ -81,7 +72,7 @@ class History:
                 return
             case RunFinished():
                 self.unfinished.pop(record.run_id, None)
-                self.runs.append(self._compact(record))
+                self.runs.append(record)
                 if record.gate is not None and record.loss is None:
                     self.unmeasured[record.gate, record.pair, record.side] = record
                 return
@@ -103,7 +94,8 @@ class History:
                 if record.decision == "promoted":
                     self.champion = record.challenger
             case RolledBack():
-                self.champion, self.open_gate = record.to, None
+                self.champion = record.to
+                self.open_gate = None
                 self.banned.update(record.banned)
             case EditsRejected():
                 self.banned.update(record.ids)
@@ -122,18 +114,6 @@ class History:
             case EpochClosed():
                 self.closed = True
         self.records.append(record)
-
-    def _compact(self, run: RunFinished) -> RunFinished:
-        """Runs repeat each other's values, so they share them; that saves most of their memory."""
-        fields = _Fields()
-        for name, value in vars(run).items():
-            setattr(
-                fields, name, self._shared.setdefault(value, value) if name in _REPEATED else value
-            )
-        vars(fields)["edits"] = tuple(map(sys.intern, run.edits))
-        object.__setattr__(run, "__dict__", vars(fields))
-        object.__setattr__(run, "__pydantic_fields_set__", _ALL_FIELDS)
-        return run
 
     def all(self, cls: type[R]) -> list[R]:
         return [record for record in self.records if isinstance(record, cls)]

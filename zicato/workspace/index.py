@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import orjson
 
-from zicato.files import write_atomic
+from zicato.base.files import write_atomic
 from zicato.workspace.records import RECORDS
 
 UNREADABLE = ""  # the type of a line that shows none

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from zicato.events import Event, parse_event
-from zicato.files import write_atomic
-from zicato.logs import log
-from zicato.redact import redact_fields
+from zicato.base.events import Event, parse_event
+from zicato.base.files import write_atomic
+from zicato.base.logs import log
+from zicato.base.redact import redact_fields
 from zicato.workspace.index import UNREADABLE, Index, whole_lines
 from zicato.workspace.records import (
     RECORDS,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.surface.checks import problem
 from zicato.surface.edits import Conflict, Edit, apply_edits, units
 from zicato.surface.merge import Conflicts, merge, unit_keys
@@ -26,7 +26,7 @@ SHORTEST_ID = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class EditStep:
     """A generation, as the edits that it made to its parent."""
 
     epoch: Epoch
@@ -166,7 +166,7 @@ def _restored(history: History) -> set[str]:
     return names | {record.to for record in history.all(RolledBack)}
 
 
-def _steps(epoch: Epoch, also: str | None = None) -> list[Step]:
+def _steps(epoch: Epoch, also: str | None = None) -> list[EditStep]:
     history = epoch.outline
     names = {also, *(record.generation for record in history.all(Applied))}
     for generation in reversed(history.generations.values()):
@@ -174,7 +174,9 @@ def _steps(epoch: Epoch, also: str | None = None) -> list[Step]:
             names.add(generation.parent)
     # A champion that a rejection made has no edits but those of the promotions before it.
     names = (names - _restored(history)) | _promoted(history)
-    return [Step(epoch, g) for g in history.generations.values() if g.name in names and g.parent]
+    return [
+        EditStep(epoch, g) for g in history.generations.values() if g.name in names and g.parent
+    ]
 
 
 def _units(edit: Edit, side: str) -> set[tuple[str, str]]:

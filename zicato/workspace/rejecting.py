@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from zicato.base.errors import ZicatoError
 from zicato.contract.project import Project
-from zicato.errors import ZicatoError
 from zicato.surface.merge import Conflicts
 from zicato.surface.points import Surface
 from zicato.workspace.known_edits import KnownEdits, champions, full_id

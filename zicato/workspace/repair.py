@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from zicato.base.files import write_atomic
+from zicato.base.logs import log
 from zicato.contract.project import PARTS, load_project
-from zicato.files import write_atomic
-from zicato.logs import log
 from zicato.workspace.generations import Generations
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal

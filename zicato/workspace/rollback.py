@@ -1,9 +1,9 @@
 """Restoring an earlier champion, of this epoch or of one before it."""
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.project import Project
-from zicato.errors import InvalidInput
 from zicato.surface.merge import Conflicts
-from zicato.workspace.known_edits import KnownEdits, Step, champions
+from zicato.workspace.known_edits import EditStep, KnownEdits, champions
 from zicato.workspace.records import GateClosed, RolledBack
 from zicato.workspace.rejecting import follow_files, without_edits
 from zicato.workspace.store import Epoch, Workspace
@@ -44,12 +44,12 @@ def roll_back(
     return record, reduced.conflicts
 
 
-def _promotions(epochs: list[Epoch]) -> list[Step]:
+def _promotions(epochs: list[Epoch]) -> list[EditStep]:
     """The promotions of which something still stands, oldest first."""
     history = epochs[-1].outline
     gone = history.banned - set(history.lineage(history.champion))
     steps = [
-        Step(epoch, epoch.outline.generations[gate.challenger])
+        EditStep(epoch, epoch.outline.generations[gate.challenger])
         for epoch in epochs
         for gate in epoch.outline.all(GateClosed)
         if gate.decision == "promoted"
@@ -57,5 +57,5 @@ def _promotions(epochs: list[Epoch]) -> list[Step]:
     return [step for step in steps if not gone.issuperset(step.generation.edits)]
 
 
-def _edits(steps: list[Step]) -> set[str]:
+def _edits(steps: list[EditStep]) -> set[str]:
     return {id for step in steps for id in step.generation.edits}

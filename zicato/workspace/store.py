@@ -11,13 +11,13 @@ from typing import cast
 
 import orjson
 
+from zicato.base.errors import InvalidInput, TryLater, nearest
+from zicato.base.files import read_text, write_atomic
 from zicato.contract.board import Board, read_board
 from zicato.contract.code import Module
 from zicato.contract.project import read_scoring
 from zicato.contract.scoring import Scoring
 from zicato.contract.settings import no_project
-from zicato.errors import InvalidInput, TryLater, nearest
-from zicato.files import read_text, write_atomic
 from zicato.surface.points import Surface
 from zicato.workspace.generations import Generations
 from zicato.workspace.history import History
@@ -96,9 +96,6 @@ class Epoch:
         unfinished = sum(isinstance(record, RunStarted) for record in records)
         finished = self.journal.count(RunStarted) - unfinished
         return self._fold(lambda: records, self.info.counter + finished)
-
-    def recent(self) -> History:
-        return self.outline
 
     def _fold(self, read: Callable[[], Iterable[Record]], counter: int) -> History:
         history = History(read(), counter)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from zicato.base.errors import InvalidInput, ZicatoError
+from zicato.base.files import write_together
 from zicato.contract.project import Project
-from zicato.errors import InvalidInput, ZicatoError
-from zicato.files import write_together
 from zicato.surface.merge import Conflicts
 from zicato.surface.snapshot import File, Tree
 from zicato.workspace.known_edits import full_id
 from zicato.workspace.records import Applied, EditsRestored
 from zicato.workspace.rejecting import follow_files
 from zicato.workspace.store import Workspace
-from zicato.workspace.user_files import Change, UserFiles
+from zicato.workspace.user_files import FileChange, UserFiles
 
 
 def tree_diff(old: Tree, new: Tree) -> str:
@@ -44,7 +44,7 @@ class Choice:
     without: Sequence[str] = ()
 
 
-def prepare(workspace: Workspace, project: Project, choice: Choice) -> tuple[UserFiles, Change]:
+def prepare(workspace: Workspace, project: Project, choice: Choice) -> tuple[UserFiles, FileChange]:
     """What `apply` would do. It writes nothing."""
     name = choice.generation
     if choice.only and not name:
@@ -65,7 +65,7 @@ def pending(
     return project.surface.files(change.texts), change.conflicts
 
 
-def apply(workspace: Workspace, project: Project, choice: Choice) -> tuple[UserFiles, Change]:
+def apply(workspace: Workspace, project: Project, choice: Choice) -> tuple[UserFiles, FileChange]:
     """Write the chosen edits into the user's files: all of them, or none."""
     with workspace.lock("apply"):
         follow_files(workspace, project)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.surface.edits import Edit, units
 from zicato.surface.merge import Conflicts, merge
 from zicato.surface.points import Surface
@@ -22,7 +22,7 @@ DELETED = "The user removed or rewrote it after it was applied."
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     """What one `apply` would do."""
 
     texts: dict[str, str]  # of the points that change
@@ -103,7 +103,9 @@ class UserFiles:
         newest = max(self.known.step_of[record.id] for record in arrived)
         return {record.id for record in promoted if self.known.step_of[record.id] <= newest}
 
-    def change(self, only: Collection[str] | None = None, without: Collection[str] = ()) -> Change:
+    def change(
+        self, only: Collection[str] | None = None, without: Collection[str] = ()
+    ) -> FileChange:
         """`only` may name a rejected edit, which is the way to have it back."""
         known = self.known
         absent = {record.id for record in self.edits} - self.held
@@ -132,7 +134,7 @@ class UserFiles:
         texts = texts_of(ours) | merged.texts
         if stuck and known.held(texts) & removed:
             conflicts += stuck
-        return Change(
+        return FileChange(
             texts={id: text for id, text in texts.items() if text != self.live.points[id].text},
             conflicts=conflicts + merged.conflicts,
             added=[record for record in self.edits if record.id in wanted],

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
-from zicato.errors import InvalidInput
+from zicato.base.errors import InvalidInput
 from zicato.surface.snapshot import File, Tree
 
 RECENT_COMMITS = 20  # each costs two git calls, and an edit is looked for soon after it is applied

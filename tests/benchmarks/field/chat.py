@@ -20,6 +20,7 @@ from tests.support.llama import tensors
 CACHE = Path(tempfile.gettempdir(), "zicato-field-chat")
 CACHE.mkdir(exist_ok=True)
 KEPT_PROMPTS = 60
+CHUNK = 96  # tokens at a time, so that attention's scores stay in the processor's cache
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -77,13 +78,18 @@ def _tokens(text):
 @functools.lru_cache(maxsize=4)
 def _attention_cache(prompt):
     path = CACHE / f"{_digest(prompt)}.npy"
-    with FileLock(CACHE / "lock"):
+    with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            nothing = np.zeros((LAYERS, 2, GROUPS, 0, WIDTH), np.float32)
-            np.save(path, _forward(_tokens(prompt), nothing)[1])
-            by_age = sorted(CACHE.glob("*.npy"), key=lambda file: file.stat().st_mtime)
-            for old in by_age[:-KEPT_PROMPTS]:
-                old.unlink()
+            tokens = _tokens(prompt)
+            cache = np.zeros((LAYERS, 2, GROUPS, len(tokens), WIDTH), np.float32)
+            for start in range(0, len(tokens), CHUNK):
+                _, added = _forward(tokens[start : start + CHUNK], cache[:, :, :, :start])
+                cache[:, :, :, start : start + CHUNK] = added
+            np.save(path, cache)
+            with FileLock(CACHE / "lock"):
+                by_age = sorted(CACHE.glob("*.npy"), key=lambda file: file.stat().st_mtime)
+                for old in by_age[:-KEPT_PROMPTS]:
+                    old.unlink()
         return np.load(path, mmap_mode="r")
 
 
@@ -93,7 +99,7 @@ def _forward(tokens, past):
     start = past.shape[3]
     rates = _config["rope_theta"] ** (-np.arange(0, WIDTH, 2) / WIDTH)
     angles = np.outer(np.arange(start, start + size), rates).astype(np.float32)
-    future = np.triu(np.full((size, start + size), -np.inf, np.float32), start + 1)
+    future = np.triu(np.full((size, size), -np.inf, np.float32), 1)
     state = EMBEDDINGS[tokens]
     added = []
     for layer in range(LAYERS):
@@ -116,12 +122,17 @@ def _layer(number, state, past, angles, future):
         for part in "qkv"
     )
     own = np.array([_rotated(keys, angles), values])
-    keys, values = np.concatenate([past, own], axis=2)[:, :, None]
-    queries = _rotated(queries, angles).reshape(GROUPS, -1, size, WIDTH) / WIDTH**0.5
-    scores = queries @ keys.swapaxes(2, 3) + future
-    scores = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    mixed = scores @ values / scores.sum(axis=-1, keepdims=True)
-    mixed = mixed.transpose(2, 0, 1, 3).reshape(size, -1)
+    queries = _rotated(queries, angles).reshape(GROUPS, -1, WIDTH) / WIDTH**0.5
+    earlier = queries @ past[0].swapaxes(1, 2)
+    later = (queries @ own[0].swapaxes(1, 2)).reshape(GROUPS, -1, size, size) + future
+    later = later.reshape(GROUPS, -1, size)
+    top = np.maximum(later.max(axis=-1), earlier.max(axis=-1, initial=-np.inf))[..., None]
+    for scores in (earlier, later):
+        scores -= top
+        np.exp(scores, out=scores)
+    total = earlier.sum(axis=-1, keepdims=True) + later.sum(axis=-1, keepdims=True)
+    mixed = (earlier @ past[1] + later @ own[1]) / total
+    mixed = mixed.reshape(-1, size, WIDTH).swapaxes(0, 1).reshape(size, -1)
     state = state + through("self_attn.o_proj", mixed)
     normed = _normed(state, weight("post_attention_layernorm"))
     gate = through("mlp.gate_proj", normed)

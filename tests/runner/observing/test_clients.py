@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from tests.support.examples import run_cases
 from tests.support.project import Project
 from tests.support.server import Say, ScriptedServer
-from zicato.events import ProviderFailed, Usage
+from zicato.base.events import ProviderFailed, Usage
+from zicato.base.text import narrate
 from zicato.models.prices import price
 from zicato.runner.observing.bodies import ReplyBody
-from zicato.text import narrate
 
 CLAUDE, GPT = "claude-haiku-4-5", "gpt-4o-mini"
 CACHED = {"input_tokens": 60, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 10}

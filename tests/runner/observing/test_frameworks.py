@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support.examples import drifts, run_cases, use_example
-from zicato.events import Handoff, Reasoning, ToolObserved, Usage
+from zicato.base.events import Handoff, Reasoning, ToolObserved, Usage
 from zicato.runner.observing.frameworks import untraceable
 
 EXAMPLES = {

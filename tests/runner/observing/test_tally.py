@@ -3,7 +3,7 @@ import time
 import pytest
 
 from zicato import Session
-from zicato.events import Usage, only
+from zicato.base.events import Usage, only
 from zicato.runner.observing.tally import Tally
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.server import aws_frame
 from zicato import Session
-from zicato.events import Handoff, Reply, ToolObserved, Usage, UserTurn, only
+from zicato.base.events import Handoff, Reply, ToolObserved, Usage, UserTurn, only
 from zicato.models.replies import RequestedTool
 from zicato.runner.observing.bodies import ReplyBody, RequestBody
 from zicato.runner.observing.tally import Tally

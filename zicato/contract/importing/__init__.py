@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from zicato.base.errors import InvalidInput
+from zicato.base.redact import redact
+from zicato.base.text import count
 from zicato.contract.board import MAX_ENTRIES, add_entries, read_board, update_entries
 from zicato.contract.entry import Entry
 from zicato.contract.importing import sampling
@@ -18,8 +21,8 @@ from zicato.contract.importing.answers import are_sentences, check_name, grading
 from zicato.contract.importing.columns import header_fit, rows_of, spelling
 from zicato.contract.importing.rows import (
     Drafter,
+    ImportOptions,
     Notes,
-    Options,
     Row,
     get,
     last_step,
@@ -29,9 +32,6 @@ from zicato.contract.importing.rows import (
 from zicato.contract.importing.shapes import find_shape
 from zicato.contract.importing.tasks import compose
 from zicato.contract.tables import Table, column_key, read_table, table_of
-from zicato.errors import InvalidInput
-from zicato.redact import redact
-from zicato.text import count
 
 MODEL_WRITTEN = "model-written"  # the tag of an entry whose rubric a model drafted
 
@@ -59,7 +59,7 @@ def import_entries(
     """Add the tasks that the board lacks. `choices` are the fields of `Options`."""
     if isinstance(choices.get("input"), str):
         choices["input"] = [choices["input"]]
-    options = Options(**choices)
+    options = ImportOptions(**choices)
     notes = Notes()
     rows, result = _read(file, options, notes)
     rows = _usable(rows, result)
@@ -110,7 +110,7 @@ def import_entries(
     return result
 
 
-def _read(file: Path, options: Options, notes: Notes) -> tuple[list[Row], Imported]:
+def _read(file: Path, options: ImportOptions, notes: Notes) -> tuple[list[Row], Imported]:
     table = read_table(file, functools.partial(header_fit, options), options.sheet)
     if table.remark:
         notes[table.remark] = 0
@@ -125,7 +125,9 @@ def _read(file: Path, options: Options, notes: Notes) -> tuple[list[Row], Import
     return rows, Imported(shape.name, next(iter(parts), ""), parts)
 
 
-def _follow_flags(rows: Sequence[Row], table: Table, options: Options, has_task: bool) -> None:
+def _follow_flags(
+    rows: Sequence[Row], table: Table, options: ImportOptions, has_task: bool
+) -> None:
     """The columns that the user named replace what the shape found."""
     if not (options.input or options.expected is not None or options.tags or options.context):
         return
@@ -173,7 +175,7 @@ def _usable(rows: Sequence[Row], result: Imported) -> list[Row]:
     return [row for row in rows if not row.skipped]
 
 
-def _from_recordings(rows: Sequence[Row], options: Options, notes: Notes) -> list[Row]:
+def _from_recordings(rows: Sequence[Row], options: ImportOptions, notes: Notes) -> list[Row]:
     sampling.mark_disliked([row.recording for row in rows if row.recording])
     sampling.join_sessions(rows)
     unique = sampling.without_duplicates(rows, notes)
@@ -214,7 +216,7 @@ def _distinct(rows: Sequence[Row], result: Imported) -> list[Row]:
     return list(first.values())
 
 
-def _sampled(rows: list[Row], options: Options, notes: Notes) -> list[Row]:
+def _sampled(rows: list[Row], options: ImportOptions, notes: Notes) -> list[Row]:
     recorded = any(row.recording for row in rows)
     size = options.sample or (
         sampling.DEFAULT_SAMPLE if recorded and not options.expected else len(rows)
@@ -229,7 +231,7 @@ def _write(
     board: Path,
     paired: Sequence[tuple[Row, Entry | None]],
     match: str,
-    options: Options,
+    options: ImportOptions,
     result: Imported,
     notes: Notes,
 ) -> None:
@@ -269,7 +271,7 @@ def _write(
     result.checks = dict(Counter(check_name(fields) for _, fields in [*new, *regraded]))
 
 
-def _entry(row: Row, options: Options) -> dict[str, Any]:
+def _entry(row: Row, options: ImportOptions) -> dict[str, Any]:
     task: dict[str, Any]
     if row.persona:
         kind = "multi_turn_emulated"

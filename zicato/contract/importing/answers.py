@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from zicato.base.text import one_line, word_count
 from zicato.contract.entry import BUILT_IN
 from zicato.contract.importing.messages import messages_in, reply_in
 from zicato.contract.importing.rows import Notes, Row, is_empty, last_step, text_of
@@ -13,7 +14,6 @@ from zicato.contract.tables import as_list, column_key
 from zicato.predicates import is_letter, is_number
 from zicato.predicates.conclusions import final_text
 from zicato.surface.documents import unpacked
-from zicato.text import one_line, word_count
 
 SENTENCE_WORDS = 8  # from about here on, two right answers seldom have the same words
 PASS_MARK = 7  # of 10: above the 5 that the rubrics give for half an answer

@@ -22,8 +22,8 @@ from zicato.contract.importing.recordings import (
     recording_in,
 )
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Recording,
     Row,
     get,
@@ -56,7 +56,7 @@ def is_chat_log(table: Table) -> bool:
     return bool(replies) and any(map(_PERHAPS_OF_LOGS.search, keys))
 
 
-def read_chat_log(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_chat_log(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     if _has_single_messages(table):
         return _from_single_messages(table)
     path = None if options.names_task else _chat_path(table)

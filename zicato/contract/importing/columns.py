@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from zicato.base.errors import InvalidInput, nearest
+from zicato.base.text import one_line
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Row,
     get,
     is_empty,
@@ -17,9 +19,7 @@ from zicato.contract.importing.rows import (
     tags_in,
 )
 from zicato.contract.tables import Table, column_key
-from zicato.errors import InvalidInput, nearest
 from zicato.surface.placeholders import MESSAGE_NAMES
-from zicato.text import one_line
 
 INPUTS = (*map(column_key, MESSAGE_NAMES), "inputs", "problem")
 CONVERSATIONS = ("messages", "conversation", "conversations")
@@ -50,7 +50,7 @@ _RIVALS = {
 }
 
 
-def header_fit(options: Options, row: Sequence[str]) -> int:
+def header_fit(options: ImportOptions, row: Sequence[str]) -> int:
     """How many of the wanted columns a row names."""
     keys = set(map(column_key, row))
     asked = [*options.input, *re.findall(r"\w+", options.template or "")]
@@ -63,7 +63,7 @@ def header_fit(options: Options, row: Sequence[str]) -> int:
     )
 
 
-def read_columns(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_columns(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     parts = task_columns(table, options)
     answered = options.expected
     if answered is None:
@@ -95,7 +95,7 @@ def rows_of(table: Table, parts: Sequence[str]) -> list[Row]:
     return rows
 
 
-def task_columns(table: Table, options: Options) -> list[str]:
+def task_columns(table: Table, options: ImportOptions) -> list[str]:
     """The one that asks and those that go with it, in the file's order."""
     if options.template or len(options.input) > 1:
         return [spelling(table, name) for name in options.input]
@@ -138,7 +138,7 @@ def choice_columns(names: Collection[str]) -> dict[str, str]:
 
 
 def find_column(
-    table: Table, role: str, options: Options, taken: Collection[str] = ()
+    table: Table, role: str, options: ImportOptions, taken: Collection[str] = ()
 ) -> str | None:
     """The column with a usual name for this role. It is an error if two could be meant."""
     spoken_for = _spoken_for(options) | set(map(column_key, taken))
@@ -184,7 +184,7 @@ def note_left_out(columns: Sequence[str], notes: Notes) -> None:
         ] = 0
 
 
-def _spare(table: Table, options: Options, used: Sequence[str]) -> list[str]:
+def _spare(table: Table, options: ImportOptions, used: Sequence[str]) -> list[str]:
     """The columns that hold something and go nowhere."""
     named = [*used, *options.context, *re.findall(r"\w+", options.template or ""), "tags"]
     keys = _spoken_for(options) | set(map(column_key, named))
@@ -199,7 +199,7 @@ def _spare(table: Table, options: Options, used: Sequence[str]) -> list[str]:
     ]
 
 
-def _spoken_for(options: Options) -> set[str]:
+def _spoken_for(options: ImportOptions) -> set[str]:
     tags = [name for tag in options.tags for name in (tag, *tag.split(","))]
     names = [*options.input, *options.context, options.expected or "", *tags]
     return set(map(column_key, names))

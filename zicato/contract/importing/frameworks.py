@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from zicato.base.text import one_line
 from zicato.contract.importing.messages import content_text
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Row,
     get,
     mapping,
@@ -16,7 +17,6 @@ from zicato.contract.importing.rows import (
     text_of,
 )
 from zicato.contract.tables import Table, as_list
-from zicato.text import one_line
 
 
 def is_adk(table: Table) -> bool:
@@ -28,7 +28,7 @@ def is_adk(table: Table) -> bool:
     )
 
 
-def read_adk(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_adk(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     if table.has("eval_cases"):
         cases = table.under("eval_cases").records
     elif not table.has("query"):
@@ -45,7 +45,7 @@ def is_pydantic_evals(table: Table) -> bool:
     return any("inputs" in case for case in objects(get(table.records[0][1], "cases")))
 
 
-def read_pydantic_evals(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_pydantic_evals(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     shared = as_list(get(table.records[0][1], "evaluators"))
     rows = []
     for where, case in table.under("cases").records:
@@ -60,7 +60,7 @@ def read_pydantic_evals(table: Table, options: Options, notes: Notes) -> list[Ro
     return rows
 
 
-def _adk_case(where: str, case: dict[str, Any], options: Options, notes: Notes) -> Row:
+def _adk_case(where: str, case: dict[str, Any], options: ImportOptions, notes: Notes) -> Row:
     turns = objects(get(case, "conversation", "data"))
     messages = []
     for turn in turns:

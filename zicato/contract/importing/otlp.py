@@ -12,8 +12,8 @@ from zicato.contract.importing.recordings import (
     recording_in,
 )
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Row,
     get,
     objects,
@@ -43,7 +43,7 @@ def is_otlp(table: Table) -> bool:
     return table.has("resourceSpans") or get(table.records[0][1], "batches.0.resource") is not None
 
 
-def read_otlp(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_otlp(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     spans = (
         _otlp_span(f"{table.path.name}: trace {text_of(get(span, 'traceId'))}", span)
         for _, cells in table.records

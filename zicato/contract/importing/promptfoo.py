@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from zicato.base.errors import InvalidInput
+from zicato.base.files import read_text
+from zicato.base.text import one_line
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Row,
     get,
     mapping,
@@ -20,12 +23,9 @@ from zicato.contract.importing.rows import (
 )
 from zicato.contract.reply_schemas import check_schema
 from zicato.contract.tables import Table, as_list, read_table, table_of
-from zicato.errors import InvalidInput
-from zicato.files import read_text
 from zicato.surface.documents import as_text, parse_yaml, unpacked
 from zicato.surface.placeholders import is_jinja
 from zicato.surface.prompts import fill_jinja
-from zicato.text import one_line
 
 MAX_COMBINATIONS = 1000  # of one test's list variables; more is a slip
 
@@ -53,7 +53,7 @@ def fits(table: Table) -> bool:
     return table.has("tests") and (is_config or any({"vars", "assert"} & t.keys() for t in tests))
 
 
-def read(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     config = table.records[0][1] if table.has("tests") else {}
     default = config.get("defaultTest") or {}
     if isinstance(default, str):

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from zicato.base.files import unix_lines
 from zicato.contract.tables import column_key
-from zicato.files import unix_lines
 from zicato.surface.documents import as_text, unpacked
 from zicato.surface.prompts import Prompt
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ImportOptions:
     """What the user asked for. A column may be a path, such as `inputs.question`."""
 
     input: Sequence[str] = ()

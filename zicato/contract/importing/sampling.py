@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from zicato.base.text import words
 from zicato.contract.importing.recordings import in_time
 from zicato.contract.importing.rows import Notes, Recording, Row, text_of
 from zicato.contract.tables import column_key
-from zicato.text import words
 
 DEFAULT_SAMPLE = 100  # each costs a request for its rubric, and has to be reviewed
 MAX_SESSION = 20  # traces; a larger session is a shared id, and no conversation

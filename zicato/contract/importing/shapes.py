@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from zicato.base.errors import InvalidInput
 from zicato.contract.importing import chat_logs, frameworks, otlp, promptfoo, traces
 from zicato.contract.importing.columns import header_fit, read_columns
 from zicato.contract.importing.messages import messages_in
-from zicato.contract.importing.rows import Notes, Options, Row, objects
+from zicato.contract.importing.rows import ImportOptions, Notes, Row, objects
 from zicato.contract.tables import Table, column_key, table_of
-from zicato.errors import InvalidInput
 
 _LISTS = ("data", "examples", "rows", "items", "samples", "records", "cases", "runs", "traces")
 
@@ -16,7 +16,7 @@ _LISTS = ("data", "examples", "rows", "items", "samples", "records", "cases", "r
 class Shape(NamedTuple):
     name: str
     fits: Callable[[Table], bool]
-    read: Callable[[Table, Options, Notes], list[Row]]
+    read: Callable[[Table, ImportOptions, Notes], list[Row]]
     reads_flags: bool = False  # it finds the task's columns itself, by --input where that is given
 
 
@@ -35,7 +35,7 @@ SHAPES = (
 TABLE = Shape("a table", lambda table: True, read_columns, reads_flags=True)
 
 
-def find_shape(table: Table, options: Options) -> tuple[Shape, Table]:
+def find_shape(table: Table, options: ImportOptions) -> tuple[Shape, Table]:
     """With the table that it reads, which may lie inside a wrapper such as {"data": […]}."""
     if not table.records:
         raise InvalidInput(f"{table.path.name}: there are no rows under the header")
@@ -45,7 +45,7 @@ def find_shape(table: Table, options: Options) -> tuple[Shape, Table]:
     return find_shape(inner, options) if inner else (TABLE, table)
 
 
-def _unwrapped(table: Table, options: Options) -> Table | None:
+def _unwrapped(table: Table, options: ImportOptions) -> Table | None:
     first = table.records[0][1]
     if isinstance(first.get("item"), dict) and set(table.columns) <= {"item", "sample"}:
         # As OpenAI's hosted evals write a row.

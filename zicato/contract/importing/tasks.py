@@ -7,6 +7,8 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from zicato.base.errors import InvalidInput
+from zicato.base.text import one_line
 from zicato.contract.importing.columns import (
     BACKGROUND,
     CHOICES,
@@ -16,8 +18,8 @@ from zicato.contract.importing.columns import (
 )
 from zicato.contract.importing.messages import Message, messages_in
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Row,
     get,
     is_empty,
@@ -27,10 +29,8 @@ from zicato.contract.importing.rows import (
     text_of,
 )
 from zicato.contract.tables import column_key
-from zicato.errors import InvalidInput
 from zicato.surface.documents import unpacked
 from zicato.surface.prompts import Prompt, Unfilled, template
-from zicato.text import one_line
 
 LETTERS = string.ascii_uppercase
 
@@ -38,7 +38,7 @@ _BOOKKEEPING = re.compile(r"(?:.*_)?id|.*Id|timestamp|config|callbacks|metadata|
 _LABELLED = re.compile(r"\s*\(?([A-Za-z])\s?[).:]\s+(.*)", re.S)
 
 
-def compose(rows: Sequence[Row], options: Options, notes: Notes) -> list[str]:
+def compose(rows: Sequence[Row], options: ImportOptions, notes: Notes) -> list[str]:
     """Give each row its turns and context. Returns the parts' names, the message's first."""
     names = list(dict.fromkeys(name for row in rows for name in row.task))
     usual = _main_part(rows, names, options)
@@ -60,7 +60,7 @@ def compose(rows: Sequence[Row], options: Options, notes: Notes) -> list[str]:
     return sorted(layout.variables) if layout else sorted(names, key=lambda name: name != usual)
 
 
-def _layout(options: Options) -> Prompt | None:
+def _layout(options: ImportOptions) -> Prompt | None:
     if options.template is None:
         return None
     try:
@@ -72,7 +72,7 @@ def _layout(options: Options) -> Prompt | None:
     return layout
 
 
-def _main_part(rows: Sequence[Row], names: Sequence[str], options: Options) -> str:
+def _main_part(rows: Sequence[Row], names: Sequence[str], options: ImportOptions) -> str:
     """The part that is the user's message."""
     if not names:
         return ""
@@ -92,7 +92,7 @@ def _main_part(rows: Sequence[Row], names: Sequence[str], options: Options) -> s
     return max(names, key=rank)
 
 
-def _variables(row: Row, options: Options) -> dict[str, Any]:
+def _variables(row: Row, options: ImportOptions) -> dict[str, Any]:
     """The row's values for the prompt's variables. Its answer is never one of them."""
     found = {}
     for name in options.variables:
@@ -129,7 +129,12 @@ def _either(row: Row, name: str) -> Any:
 
 
 def _by_parts(
-    row: Row, main: str, variables: dict[str, Any], options: Options, notes: Notes, shared: bool
+    row: Row,
+    main: str,
+    variables: dict[str, Any],
+    options: ImportOptions,
+    notes: Notes,
+    shared: bool,
 ) -> None:
     """`shared`: every row has the same system message."""
     in_prompt = set(map(column_key, variables))
@@ -249,7 +254,9 @@ def _system(messages: Sequence[Message]) -> str:
     )
 
 
-def _kept_system(row: Row, system: str, options: Options, notes: Notes, shared: bool) -> list[str]:
+def _kept_system(
+    row: Row, system: str, options: ImportOptions, notes: Notes, shared: bool
+) -> list[str]:
     """A data set's system message is part of its task; a recorded one is the agent's own prompt."""
     own = [part["content"].split() for part in options.prompt.parts] if options.prompt else []
     if system.split() in own or (row.recording and shared):

@@ -15,8 +15,8 @@ from zicato.contract.importing.recordings import (
     recording_in,
 )
 from zicato.contract.importing.rows import (
+    ImportOptions,
     Notes,
-    Options,
     Recording,
     Row,
     get,
@@ -51,7 +51,7 @@ def is_langsmith(table: Table) -> bool:
     return table.has("inputs", "run_type") or table.has("inputs", "trace_id")
 
 
-def read_langsmith(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_langsmith(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     def spans(where: str, run: dict[str, Any], trace: str) -> Iterator[Span]:
         id = text_of(run.get("id")) or where
         parent = text_of(get(run, "parent_run_id"))
@@ -84,7 +84,7 @@ def is_langfuse(table: Table) -> bool:
     return table.has("input") and not is_data_set and any(table.has(*sign) for sign in signs)
 
 
-def read_langfuse(table: Table, options: Options, notes: Notes) -> list[Row]:
+def read_langfuse(table: Table, options: ImportOptions, notes: Notes) -> list[Row]:
     def spans(where: str, item: dict[str, Any], holder: str) -> Iterator[Span]:
         id = text_of(item.get("id")) or where
         trace = holder or text_of(get(item, "traceId")) or id

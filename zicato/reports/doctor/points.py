@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from zicato.base.files import unix_lines
+from zicato.base.text import count
 from zicato.contract.project import Project
-from zicato.files import unix_lines
 from zicato.reports.doctor.findings import Finding
 from zicato.surface.points import Point
-from zicato.text import count
 
 _WORD = re.compile(r"\w+")
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.M)

@@ -10,25 +10,25 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from zicato.base.errors import InvalidInput
+from zicato.base.imports import import_roots, load, project_imports
+from zicato.base.text import count
 from zicato.contract.project import Project, load_project, project_environment
-from zicato.errors import InvalidInput
-from zicato.imports import import_roots, load, project_imports
+from zicato.proposing.proposers import proposer_names
 from zicato.reports.doctor.findings import Finding
 from zicato.reports.doctor.points import unread_points
 from zicato.reports.doctor.records import board_size, from_records
-from zicato.runner.modules import SourceModules
 from zicato.runner.opening import open_gateway
-from zicato.runner.trees import SlotTree
+from zicato.runner.processes.modules import SourceModules
+from zicato.runner.processes.trees import SlotTree
 from zicato.search.plan import Plan
-from zicato.search.proposing.proposers import proposer_names
-from zicato.text import count
 from zicato.workspace.store import Workspace
 
 IMPORT_SECONDS = 120
 _IMPORT = """\
 import json, os, pkgutil, sys
 spec, roots, preload, root, sys.path[:] = json.loads(sys.argv[1])
-from zicato.runner.child import import_shared
+from zicato.runner.processes.child import import_shared
 import_shared(preload, root)
 sys.path[:0] = roots
 if not callable(pkgutil.resolve_name(spec)):

@@ -4,13 +4,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from zicato.base.events import ToolObserved, Usage, only
+from zicato.base.text import count
 from zicato.contract.board import LARGE_BOARD
 from zicato.contract.project import Project
-from zicato.events import ToolObserved, Usage, only
 from zicato.reports.doctor.findings import Finding
 from zicato.reports.samples import generation_runs, measurements
 from zicato.search.plan import Plan
-from zicato.text import count
 from zicato.workspace.records import RunFinished
 from zicato.workspace.store import Epoch
 

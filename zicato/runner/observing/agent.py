@@ -7,7 +7,7 @@ from zicato.runner.observing.clients import watch_clients
 from zicato.runner.observing.frameworks import tracing
 from zicato.runner.observing.tally import Tally
 from zicato.runner.observing.turns import RecordedTurns
-from zicato.session import Session
+from zicato.sdk.session import Session
 
 Answer = Callable[[str], Any]
 

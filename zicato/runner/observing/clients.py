@@ -17,7 +17,7 @@ from typing import Any
 
 import orjson
 
-from zicato.events import Calling, ProviderFailed, Usage
+from zicato.base.events import Calling, ProviderFailed, Usage
 from zicato.models.failures import (
     Failure,
     is_model_url,
@@ -31,7 +31,7 @@ from zicato.runner.observing.bodies import ReplyBody, RequestBody
 from zicato.runner.observing.patching import when_imported, wrap
 from zicato.runner.observing.tally import Tally
 from zicato.runner.observing.tool_calls import ToolTraffic
-from zicato.session import ROLE
+from zicato.sdk.session import ROLE
 
 PROGRESS_SECONDS = 0.25  # between two notices that a stream is alive
 MIN_STALL_SECONDS = 2.0  # an agent's own timeout that is shorter says nothing of the provider

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.runner.observing.patching import when_imported, wrap
 from zicato.runner.observing.rehearsals import rehearse
 from zicato.runner.observing.tally import Tally

@@ -5,7 +5,7 @@ import importlib
 import sys
 from types import ModuleType
 
-from zicato.events import Usage
+from zicato.base.events import Usage
 from zicato.models.prices import price
 from zicato.models.replies import reported_counts
 

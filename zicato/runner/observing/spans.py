@@ -7,11 +7,11 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import StatusCode
 
-from zicato.drift import failure_in
-from zicato.events import Calling, Handoff, Usage
+from zicato.base.drift import failure_in
+from zicato.base.events import Calling, Handoff, Usage
 from zicato.models.replies import STOPS
 from zicato.runner.observing.tally import Tally, parsed
-from zicato.session import Session
+from zicato.sdk.session import Session
 
 # Spans from elsewhere, such as a provider SDK's own, would repeat these.
 SCOPES = (

@@ -9,9 +9,9 @@ from typing import Any
 
 import orjson
 
-from zicato.events import Event, Handoff, ToolObserved, Usage
+from zicato.base.events import Event, Handoff, ToolObserved, Usage
 from zicato.models.prices import price
-from zicato.session import ROLE, Session
+from zicato.sdk.session import ROLE, Session
 
 RECENT_TOOLS = 1000  # a second witness comes soon after the first, so older calls are dropped
 

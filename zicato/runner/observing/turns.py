@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from zicato.events import Calling, Event, Reply, Usage, UserTurn
+from zicato.base.events import Calling, Event, Reply, Usage, UserTurn
 
 
 class RecordedTurns:

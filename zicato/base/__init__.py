@@ -1,0 +1,1 @@
+"""What every layer uses: errors, events, text, files, statistics and secrets."""

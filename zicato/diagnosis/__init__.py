@@ -1,0 +1,1 @@
+"""From failing runs to named failure modes."""

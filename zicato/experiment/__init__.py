@@ -1,0 +1,1 @@
+"""What search and gate share: the entries' sides, candidates, and their runs."""

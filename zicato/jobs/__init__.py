@@ -1,0 +1,1 @@
+"""Setting up `evolve` and `run` on a real project."""

@@ -1,0 +1,1 @@
+"""The kinds of agent: a function, a prompt, a program or Claude Code."""

@@ -1,0 +1,1 @@
+"""What users' harnesses, checks and proposers are given."""

@@ -8,7 +8,7 @@ from zicato.contract.entry import Entry
 from zicato.experiment.context import Context
 from zicato.runner.engine import Job
 from zicato.surface.checks import problem, read_examples
-from zicato.surface.edits import Conflict, apply_edits
+from zicato.surface.edits import Conflict, Edit, apply_edits
 from zicato.surface.points import Surface
 from zicato.surface.snapshot import Tree
 from zicato.workspace.records import Generation
@@ -111,6 +111,10 @@ class Candidates:
     def _fold(self, line: str) -> int | None:
         examples = read_examples(line)
         return self._folds.get(plain(examples[0]["input"])) if examples else None
+
+
+def is_example(surface: Surface, edit: Edit) -> bool:
+    return all(surface.points[change.point].sort == "examples" for change in edit.replacements)
 
 
 def example_inputs(surface: Surface, texts: Mapping[str, str]) -> set[str]:

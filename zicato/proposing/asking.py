@@ -15,7 +15,7 @@ from zicato.base.text import one_line
 from zicato.contract.board import plain
 from zicato.diagnosis.modes import Grouping, Mode
 from zicato.diagnosis.profile import profile
-from zicato.experiment.candidates import Candidate
+from zicato.experiment.candidates import Candidate, is_example
 from zicato.experiment.outcomes import Outcomes
 from zicato.proposing.copying import CopyCheck
 from zicato.proposing.evidence import (
@@ -296,8 +296,7 @@ class Asking:
 
     def _example_in(self, edit: Edit) -> str:
         """The entry that an edit adds as a worked example, if it does."""
-        points = self.context.champion.points
-        if any(points[change.point].sort != "examples" for change in edit.replacements):
+        if not is_example(self.context.champion, edit):
             return ""
         inputs = {plain(example["input"]) for example in read_examples(edit.added)}
         training = self.context.partition.training

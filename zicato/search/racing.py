@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from zicato.base.stats import z_score
 from zicato.contract.entry import Entry
-from zicato.experiment.candidates import Candidate
+from zicato.experiment.candidates import Candidate, is_example
 from zicato.experiment.outcomes import Outcomes
 from zicato.proposing.asking import Draft
 from zicato.workspace.records import DraftResult
@@ -75,7 +75,12 @@ async def pruned(
     the board. One that would be dropped whole is rid of every such part.
     """
     lead = outcomes.difference(draft, leader, sample)
-    suspects = [id for id in draft.edits if id not in leader.edits]
+    # Worked examples act together, and a verdict on a single one would be noise.
+    history = outcomes.context.history
+    new = [id for id in draft.edits if id not in leader.edits]
+    suspects = [
+        id for id in new if not is_example(outcomes.context.champion, history.edits[id].edit)
+    ]
     least = LEAST_BROKEN if lead.mean > 0 else 1
     if len(suspects) < 2 or len(lead.broken) < least or len(lead.repaired) < LEAST_REPAIRED:
         return draft

@@ -10,7 +10,7 @@ import numpy as np
 from zicato.base.stats import mean_interval, z_score
 from zicato.contract.entry import Entry
 from zicato.experiment.baseline import CHAMPION, run_baseline
-from zicato.experiment.candidates import Candidate
+from zicato.experiment.candidates import Candidate, is_example
 from zicato.experiment.outcomes import Outcomes
 from zicato.gate.power import Forecast
 from zicato.proposing.asking import Asking, Draft
@@ -195,9 +195,8 @@ class Search:
 
     def _has_whole_revision(self) -> bool:
         records = [self.context.history.edits[id] for id in self.leader.edits]
-        points = self.context.champion.points
         whole = [record.edit for record in records if not record.alone]
-        return any(points[r.point].sort != "examples" for edit in whole for r in edit.replacements)
+        return not all(is_example(self.context.champion, edit) for edit in whole)
 
     def _affordable(self, drafts: int) -> int:
         room = self._room()

@@ -47,7 +47,7 @@ class Loop:
         alpha = share * self.alpha if self.alpha >= LEAST_ALPHA else 0
         pacing = Pacing(self.outcomes, alpha, share)
         search = await self._search(pacing)
-        if planned := pacing.gate_for(search.leader, search.forecast()):
+        if planned := pacing.gate_for(search.leader, search.forecast(), is_idle=search.flattened):
             opened = open_gate(self.outcomes, search.leader, planned, alpha)
             return await self._hold(Gate(self.outcomes, opened, alpha))
         if alpha and search.leader.edits and not search.flattened and pacing.left > 0:

@@ -34,12 +34,14 @@ def main():
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--runs", type=int, default=600)
     parser.add_argument("--outages", action="store_true", help="lose a fifth of all runs")
+    parser.add_argument("--only", choices=["evolve", "gate"], nargs=1)
     args = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool() as pool:
         for name in args.names:
-            row = f"{name:22}"
-            for label, straight in [("evolve", False), ("gate", True)][: 1 + (name in no_better)]:
+            row = f"{name:28}"
+            for label in args.only or (["evolve", "gate"] if name in no_better else ["evolve"]):
+                straight = label == "gate"
                 one = functools.partial(promoted, name, args.runs, args.outages, straight)
                 row += f"{label} {sum(pool.map(one, range(args.seeds))):3} of {args.seeds}   "
             print(row, flush=True)

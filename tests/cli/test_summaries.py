@@ -5,7 +5,7 @@ import re
 
 def test_an_evolve_says_what_changed_by_how_much_and_what_comes_next(project):
     plan = project.zicato("evolve", "--dry-run").stdout
-    for part in ("6 to learn from, 0 held out", "200 runs, $10.00", "Can detect  a fall in loss"):
+    for part in ("6 to learn from, 0 unseen", "200 runs, $10.00", "Can detect  a fall in loss"):
         assert part in plan
 
     summary = project.zicato("evolve").stdout

@@ -322,3 +322,14 @@ def test_the_proposer_is_told_what_was_tried_and_why_an_edit_was_refused():
     assert any("+Be nice." in item["diff"] for item in requests[-1].history)
     assert len({request.seed for request in requests}) == len(bench.history.all(ProposalFinished))
     assert "agent: stuck" in requests[0].evidence and "agent: solved" in requests[0].evidence
+
+
+def test_small_nights_on_a_noisy_agent_add_their_pairs_up_to_a_promotion():
+    def act(added, task, rng, _):
+        return scenarios._passing(0.75 if added else 0.55, rng)
+
+    bench = simulated(1, act, lambda request: adding(request, *WORDS[:6]), scenarios._board(12))
+    while not bench.promoted and len(bench.history.gates) < 6:
+        bench.evolve(110)
+    first, *_, last = bench.history.gates.values()
+    assert bench.promoted and len(last.reused) >= len(first.pairs) // 2

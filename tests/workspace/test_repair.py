@@ -96,3 +96,12 @@ def test_a_run_s_events_end_at_a_damaged_line(night):
     path = night.epoch.journal.event_file(run).path
     path.write_bytes(path.read_bytes().replace(b'"reply"', b"\0"))
     assert [e.kind for e in night.epoch.journal.events(run)] == ["user_turn", "tool_observed"]
+
+
+def test_edits_that_were_carried_from_a_lost_journal_can_still_be_applied(project):
+    project.zicato("evolve")
+    project.zicato("epoch", "new")
+    min(project.root.glob(".zicato/epochs/*/journal.jsonl")).write_bytes(b"")
+    project.zicato("status")
+    project.zicato("apply")
+    assert "Handle refunds with care." in project.read("prompt.md")

@@ -39,11 +39,14 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     noise = "at the noise seen so far" if plan.noise_measured else "for a typically noisy agent"
     gain = plan.smallest_gain and f"a fall in loss of {plan.smallest_gain:.2f}, {noise}"
     yield f"Epoch       {plan.epoch or 'a new one'}{cause}"
-    yield f"Board       {plan.training:,} to learn from, {plan.holdout:,} held out"
+    yield f"Board       {plan.training:,} to learn from, {plan.holdout:,} unseen"
     yield f"Proposers   {', '.join(plan.proposers)}"
     yield f"Budget      {', '.join(limits)}"
     yield f"Cost        {cost or 'unknown: no priced run yet'}"
-    yield f"Can detect  {gain or 'nothing: no gate fits this budget'}"
+    if plan.objective == "cost":
+        yield "Objective   a lower cost, with a score that is shown to hold"
+    else:
+        yield f"Can detect  {gain or 'nothing: no gate fits this budget'}"
 
 
 def evolve_lines(result: EvolveResult, workspace: Path) -> Iterator[str]:

@@ -13,6 +13,7 @@ from zicato.base.text import one_line
 from zicato.contract.board import plain
 from zicato.experiment.context import Context
 from zicato.proposing.rewrite import GUIDANCE, describe, history_text
+from zicato.runner.budget import PROPOSER_COMMAND
 from zicato.runner.processes.child import NOT_RUNNABLE
 from zicato.runner.processes.pool import Processes
 from zicato.runner.processes.trees import SlotTree
@@ -148,7 +149,7 @@ def _quotes(text: str, tasks: Collection[str]) -> bool:
 
 def _usage(output: str) -> Usage:
     """Its cost, if its last line gives one as Claude Code's JSON output does."""
-    usage = Usage(role="proposer", model="proposer.command")
+    usage = Usage(role="proposer", model=PROPOSER_COMMAND)
     with contextlib.suppress(ValueError, TypeError, KeyError):
         usage.usd = max(
             0.0, float(json.loads(output.strip().rpartition("\n")[2])["total_cost_usd"])

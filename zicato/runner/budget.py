@@ -46,6 +46,7 @@ USABLE_USD = 0.95
 USABLE_SECONDS = 0.9
 POLL_SECONDS = 0.05
 UNSEEN_AGENT = "the agent (no model call seen)"
+PROPOSER_COMMAND = "proposer.command"  # stands for the model of a coding agent
 _LIFT = "lift the cap with --max-usd inf"
 _REPORT = "session.record_usage(input_tokens, output_tokens, usd=…)"
 
@@ -382,6 +383,11 @@ def no_price(model: str) -> str:
 
 def cannot_price(model: str, *, has_tokens: bool = True) -> str:
     """The error for a model that keeps a dollar cap from holding."""
+    if model == PROPOSER_COMMAND:
+        return (
+            "the dollar cap cannot hold, since proposer.command gave no cost; have its last line "
+            f'be {{"total_cost_usd": …}}, or cap it with --max-proposals and {_LIFT}'
+        )
     if has_tokens:
         return (
             f"the dollar cap cannot hold, since zicato has no price for {model}; give it "

@@ -1,5 +1,6 @@
 """The end of an evolve: the best candidate that it leaves, and why it stopped."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -86,11 +87,12 @@ def why_stopped(
 
 def _to_prove(pacing: Pacing, forecast: Forecast) -> str:
     planner = pacing.planner
+    forecast = dataclasses.replace(forecast, doubt=0)  # supposing that its estimate is right
     if forecast.gain < planner.scoring.promote_margin:
         return TOO_SMALL
     pairs = planner.pairs_for(forecast, TO_PROVE)
     if pairs < MAX_PAIRS:
-        runs = pacing.gate_runs(pairs, forecast)
+        runs = int(float(f"{pacing.gate_runs(pairs, forecast):.2g}"))  # it is a rough figure
         return f"a gate would need about {runs:,} runs; evolve with --max-runs {2 * runs} or more"
     lacking = planner.unseen_for(forecast, TO_PROVE) - (planner.unseen or 0)
     if planner.unseen is None or lacking > MOST_TO_ASK:

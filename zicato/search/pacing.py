@@ -82,8 +82,11 @@ class Pacing:
         shared = self.power(forecast, self.gate_limit)
         return bool(self.alpha) and shared < WHOLE_ROUND_POWER <= self.power(forecast, self.left)
 
-    def gate_for(self, leader: Candidate, forecast: Forecast) -> Schedule | None:
-        """The largest useful gate that the round can pay for, if any is worth holding."""
+    def gate_for(self, leader: Candidate, forecast: Forecast, *, is_idle: bool) -> Schedule | None:
+        """The largest useful gate that the round can pay for, if any is worth holding.
+
+        `is_idle`: search has no more use for the runs.
+        """
         context = self.context
         if not self.alpha or not leader.edits or forecast.gain < context.scoring.promote_margin / 2:
             return None
@@ -107,7 +110,11 @@ class Pacing:
             return None
         # One pass over a steady agent's board is cheap, and tells what the leader is worth.
         informs = self.outcomes.steady and context.partition.is_large and size >= entries
-        return planned if informs or self.planner.power(forecast, size) >= LEAST_POWER else None
+        # Even a weak gate's pairs count again on later nights.
+        adds_up = is_idle and not self.outcomes.steady and not context.partition.can_release()
+        if informs or (adds_up and planned.runs >= FEWEST_PAIRS):
+            return planned
+        return planned if self.planner.power(forecast, size) >= LEAST_POWER else None
 
     def wanted_pairs(self, forecast: Forecast, enough: float = ENOUGH) -> int:
         planner = self.planner

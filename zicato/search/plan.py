@@ -23,7 +23,8 @@ class Plan:
     epoch: str | None  # None: a new one will be opened
     rolled: list[str]
     training: int
-    holdout: int
+    holdout: int  # every entry that search does not see at first
+    objective: str
     proposers: list[str]
     caps: Caps
     uncounted: list[str]  # what the dollar cap does not cover
@@ -82,6 +83,7 @@ def make_plan(
         rolled=rolled,
         training=len(partition.training),
         holdout=len(board.entries) - len(partition.training),
+        objective=scoring.objective,
         proposers=proposers,
         caps=caps,
         uncounted=list(uncounted_beforehand(project, runs)),

@@ -95,7 +95,8 @@ class Search:
         gain = difference.mean * (1 if exact else CARRIES_OVER)
         repeats = max(1, len(self.sample) / len(difference.entries))
         square = float(np.mean(difference.gains**2)) - noise / repeats
-        return Forecast(gain, max(square, gain**2), noise, 0 if exact else abs(gain) / 4)
+        doubt = max(abs(gain) / 4, (noise / repeats / len(difference.entries)) ** 0.5)
+        return Forecast(gain, max(square, gain**2), noise, 0 if exact else doubt)
 
     def _room(self) -> int:
         if self.leader.edits:

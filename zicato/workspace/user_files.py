@@ -56,6 +56,8 @@ class UserFiles:
         """All that the generation has over the files that its epoch began with."""
         history = self.epoch.outline
         carried = [record for opened in history.all(EpochOpened) for record in opened.carried]
+        # An edit whose own epoch has lost its journal is still in the texts, but has no step.
+        carried = [record for record in carried if record.id in self.known.records]
         kept = [r for r in carried if r.id not in history.banned or r.id in self._in_generation]
         own = [history.edits[id] for id in history.lineage(self.generation.name)]
         return list({record.id: record for record in (*kept, *own)}.values())

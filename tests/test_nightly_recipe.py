@@ -12,8 +12,9 @@ import yaml
 
 from tests.workspace.test_choosing import PROMPT, A, B, Chooser
 
-PAGE = Path(__file__).parent.parent / "docs/nightly.md"
-TEXTS = re.findall(r"```yaml\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.S)
+DOCS = Path(__file__).parent.parent / "docs"
+PAGES = [(DOCS / name).read_text("utf-8") for name in ("nightly.md", "guard-a-pull-request.md")]
+TEXTS = re.findall(r"```yaml\n(.*?)```", "\n".join(PAGES), re.S)
 
 
 def workflows():

@@ -17,7 +17,7 @@ from zicato.surface.edits import apply_edits
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import File
 from zicato.surface.split import split_proposal
-from zicato.workspace.epochs import drifted, open_epoch
+from zicato.workspace.epochs import changed_parts, open_epoch
 from zicato.workspace.store import Workspace
 from zicato.workspace.taking import pending
 
@@ -67,7 +67,7 @@ def trees(project):
     report("read a project of 5,000 files", lambda: load_project(workspace.root, workspace.path))
     live = load_project(workspace.root, workspace.path)
     report("open an epoch on it", lambda: open_epoch(workspace, live))
-    report("check it for drift", lambda: drifted(workspace.epoch(), live))
+    report("check it for drift", lambda: changed_parts(workspace.epoch(), live))
     report("diff it", lambda: pending(workspace, live))
     parent = workspace.generation()[1].commit
     changed = live.surface.files({"prompt.md": "Another prompt.\n"})

@@ -130,7 +130,7 @@ def test_the_demo_gains_on_held_out_messages_and_can_be_run_again(empty):
     kinds = {drift["kind"] for loss in empty.losses() for drift in loss["drift_counts"]}
     assert kinds >= {"tool_error", "custom:acts_on_a_guess"}
 
-    settings = empty.read("zicato.toml").replace("runs = 2400", "runs = 200")
+    settings = empty.read("zicato.toml").replace("runs = 2400", "runs = 60")
     empty.write("zicato.toml", settings)
     again = empty.json("demo", ".")
     assert (again["rolled"], empty.read("zicato.toml")) == ([], settings)

@@ -99,4 +99,4 @@ class Night:
             for side, who in (("champion", champion), ("challenger", name))
         ]
         verdict = Verdict(gate, runs, self.epoch.board, self.epoch.scoring, gate.alpha)
-        return self.record(verdict.record(*verdict.ruling()))
+        return self.record(verdict.record(*verdict.decision_before_controls()))

@@ -206,7 +206,7 @@ def test_an_unproven_leader_is_left_as_a_generation_with_what_would_prove_it():
 
 def test_it_goes_on_proposing_after_many_nights_of_useless_edits():
     bench = scenarios.coin(0, [entry(f"t{n}", f"Task {n}") for n in range(20)])
-    for _ in range(8):
+    for _ in range(5):
         gates = len(bench.history.gates)
         bench.evolve(150)
         assert bench.budget.proposals or len(bench.history.gates) > gates

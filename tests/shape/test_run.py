@@ -201,16 +201,17 @@ def test_a_workdir_at_a_fixed_place_is_copied_for_each_trial(notes, tmp_path):
 def test_the_dollar_cap_and_a_refused_key_stop_it(notes, server):
     serve(notes, server)
     notes.battery(task("a"), run={"models": ["priced"], "n": 20}, extra=PRICED)
-    assert (
-        "no price for scripted:judge" in notes.zicato("shape", "run", "--max-usd", 3, code=2).stderr
-    )
-    report = notes.run(code=1)  # each trial costs a dollar, and the cap is ten
+    # One at a time, so that it is certain which trial the cap stops. Each costs a dollar.
+    unpriced = notes.zicato("shape", "run", "--max-usd", 3, "--concurrency", 1, code=2)
+    assert "no price for scripted:judge" in unpriced.stderr
+    report = notes.run("--concurrency", 1, code=1)
     assert report["spent_usd"] == 10 and len(report["unmeasured"]) == 10
     assert "cap of $10" in report["stop_reason"]
 
     server.script = lambda body: Fail(401)
-    report = notes.run(code=1)
-    assert report["tuning"]["n_trials"] == 10 and "refused" in report["stop_reason"]
+    report = notes.run("--concurrency", 1, code=1)
+    # The trial that reached the cap was kept, and now gets its verdict.
+    assert report["tuning"]["n_trials"] == 11 and "refused" in report["stop_reason"]
 
 
 def test_the_cap_stops_a_long_trial_between_two_calls(notes, server):

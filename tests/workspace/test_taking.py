@@ -11,7 +11,7 @@ from zicato.contract.project import load_project, project_environment
 from zicato.surface.edits import apply_edits
 from zicato.surface.split import split_proposal
 from zicato.workspace import taking
-from zicato.workspace.epochs import drifted, open_epoch
+from zicato.workspace.epochs import changed_parts, open_epoch
 from zicato.workspace.records import (
     EditRecord,
     EpochOpened,
@@ -43,7 +43,7 @@ class Night:
             return open_epoch(self.workspace, self.live()).outline.all(EpochOpened)[0]
 
     def drift(self):
-        return drifted(self.workspace.epoch(), self.live())
+        return changed_parts(self.workspace.epoch(), self.live())
 
     def champion(self, point="prompt.md"):
         epoch = self.workspace.epoch()

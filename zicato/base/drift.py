@@ -13,6 +13,8 @@ class DriftSeverity(StrEnum):
 
 
 class DriftKind(StrEnum):
+    """The detectors find some of these. A harness can report any with `Session.drift`."""
+
     AGENT_REFUSAL = auto()
     AGENT_TRANSFER = auto()
     AMBIGUOUS_INTENT = auto()

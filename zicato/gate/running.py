@@ -148,7 +148,7 @@ class Gate:
     def _close(self, verdict: Verdict, failure: str | None = None) -> GateClosed:
         decision: tuple[Decision, str] = ("rejected", failure) if failure else verdict.decision()
         closed = verdict.record(*decision).model_copy(update={"alpha": self.alpha})
-        self.context.backend.record(closed)
+        self.context.backend.record(closed)  # if it is a promotion, this changes the champion
         self.outcomes.update()
         return closed
 

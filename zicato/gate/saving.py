@@ -41,7 +41,7 @@ class SavingVerdict(Verdict):
     def needing_controls(self) -> list[Pair]:
         return []  # no search run is reused here, and every pair has a placebo of its own
 
-    def ruling(self) -> tuple[Decision, str]:
+    def decision_before_controls(self) -> tuple[Decision, str]:
         margin = f"{100 * self.scoring.score_margin:g} points"
         if foul := self.foul():
             return "rejected", foul

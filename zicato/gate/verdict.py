@@ -136,7 +136,7 @@ class Verdict:
 
     def needing_controls(self) -> list[Pair]:
         """A steady agent's gains, if they decide the gate and could still be a cache's luck."""
-        if not self.gate.steady or self.ruling()[0] != "promoted":
+        if not self.gate.steady or self.decision_before_controls()[0] != "promoted":
             return []
         if self.unseen and self.unseen_p_value <= BEYOND_DOUBT * self.gate.alpha:
             return []
@@ -152,9 +152,9 @@ class Verdict:
     def decision(self) -> tuple[Decision, str]:
         if unconfirmed := self.needing_controls():
             return "deferred", f"{len(unconfirmed)} of its gains could not be confirmed"
-        return self.ruling()
+        return self.decision_before_controls()
 
-    def ruling(self) -> tuple[Decision, str]:
+    def decision_before_controls(self) -> tuple[Decision, str]:
         """On the runs as they stand, whether or not their gains have had controls."""
         gain = fmean([pair.gain() for pair in self.pairs] or [0])
         scores = _values(Pair.score_gain, self.pairs)

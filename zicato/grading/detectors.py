@@ -32,6 +32,7 @@ MAX_STEPS = 50
 MAX_HANDOFFS = 16
 LOOP_WINDOW = 10  # calls
 SHORTEST_THOUGHT = 12  # words; anything shorter is a stock phrase
+# The kinds that `judges eval` can measure. A new detector must also be called from `detect`.
 DETECTED = (
     DriftKind.TOOL_ERROR,
     DriftKind.REPEATED_FAILURE,

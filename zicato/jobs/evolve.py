@@ -22,7 +22,7 @@ from zicato.runner.resuming import close_proposals, evolve_start, still_allowed
 from zicato.search.ending import Stop
 from zicato.search.plan import Plan, caps_for, make_plan
 from zicato.workspace.carrying import shown_tasks
-from zicato.workspace.epochs import drifted, open_epoch
+from zicato.workspace.epochs import changed_parts, open_epoch
 from zicato.workspace.records import (
     EvolveFinished,
     RunFinished,
@@ -149,7 +149,7 @@ def _check_evolvable(project: Project) -> None:
 
 
 def _rolled(latest: Epoch | None, project: Project, options: Options) -> list[str]:
-    rolled = drifted(latest, project) if latest else []
+    rolled = changed_parts(latest, project) if latest else []
     if latest and not options.auto_epoch and (rolled or latest.outline.closed):
         cause = f"{' and '.join(rolled)} changed since" if rolled else "no epoch is open after"
         raise InvalidInput(f"{cause} {latest.id}; run `zicato epoch new`, or drop --no-auto-epoch")

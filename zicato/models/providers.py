@@ -1,6 +1,7 @@
 """The ways to reach a model: the Messages API, the Chat Completions API, and a Python callable.
 
-A provider that speaks one of the two APIs needs a row in `PROVIDERS`, and a client in clients.py.
+A provider that speaks one of the two APIs needs a row in `PROVIDERS`, its name in calls.py's
+`PROVIDER_NAMES`, and a client and a row of `_HOMES` in clients.py.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""Choosing the proposers for a project, and calling users' own."""
+"""Choosing the proposers for a project, and calling users' own.
+
+The built-in ones are made in jobs/backend.py. `examples` needs no request: see `Asking.examples`.
+"""
 
 from collections.abc import Mapping
 

@@ -8,7 +8,7 @@ from zicato.reports.gains import Gain
 from zicato.reports.offer import EditRow, UnprovenOffer, candidate_of, offer_of
 from zicato.reports.samples import live_project
 from zicato.reports.verdict import Alarm, verdict
-from zicato.workspace.epochs import drifted
+from zicato.workspace.epochs import changed_parts
 from zicato.workspace.history import History
 from zicato.workspace.records import (
     EvolveStarted,
@@ -84,7 +84,7 @@ def status(workspace: Workspace) -> Status:
     found.unproven = candidate_of(epoch, epoch, project)
     offer = None
     if project:
-        found.drifted = drifted(epoch, project)
+        found.drifted = changed_parts(epoch, project)
         offer = offer_of(epoch, epoch, project)
         found.unapplied = [
             Unapplied(row.id, row.hypothesis, row.diff, row.fate == "carried")

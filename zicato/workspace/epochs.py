@@ -1,4 +1,4 @@
-"""Telling when the contract has drifted, and opening the next epoch with what still holds."""
+"""Telling when the contract has changed_parts, and opening the next epoch with what still holds."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ from zicato.workspace.user_files import UserFiles
 _EMPTY = {"brief.md": b"", "scoring.json": b"{}\n"}
 
 
-def drifted(epoch: Epoch, project: Project) -> list[str]:
+def changed_parts(epoch: Epoch, project: Project) -> list[str]:
     """The parts of the contract in which the live files differ from the epoch."""
     changed = {part for part in PARTS if project.hashes[part] != epoch.info.hashes[part]}
     if not _is_known_source(epoch, project.surface):
@@ -135,7 +135,7 @@ def _carry(previous: Epoch, project: Project) -> tuple[Tree, EpochOpened]:
         if id not in promoted
     ]
     return project.surface.files(change.texts), EpochOpened(
-        rolled=tuple(drifted(previous, project)),
+        rolled=tuple(changed_parts(previous, project)),
         carried=tuple(r for r in change.added if r.id in held or not change.conflicts),
         conflicts=tuple(Refusal(diff=diff, why=why) for diff, why in change.conflicts),
         inherited=tuple(inherited),

@@ -45,7 +45,7 @@ class EditRecord(Stored):
     symptoms: tuple[Symptom, ...] = ()  # samples of that mode, since grouping moves as runs come in
     quoted: tuple[str, ...] = ()  # in format 1's first release: the entries its proposer was shown
     example: str = ""  # the entry that it adds as a worked example
-    alone: bool = True  # whether it is tried by itself, and not as a part of a whole revision
+    alone: bool = True  # it is credited by itself, in mixtures, and not as part of a revision
     prior: Estimate | None = None  # its effect in an earlier epoch
 
     @property

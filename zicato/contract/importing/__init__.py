@@ -56,7 +56,7 @@ class Imported:
 def import_entries(
     board: Path, file: Path, *, draft: Drafter | None = None, **choices: Any
 ) -> Imported:
-    """Add the tasks that the board lacks. `choices` are the fields of `Options`."""
+    """Add the tasks that the board lacks. `choices` are the fields of `ImportOptions`."""
     if isinstance(choices.get("input"), str):
         choices["input"] = [choices["input"]]
     options = ImportOptions(**choices)

@@ -13,33 +13,33 @@ from zicato.contract.tables import Table, column_key, table_of
 _LISTS = ("data", "examples", "rows", "items", "samples", "records", "cases", "runs", "traces")
 
 
-class Shape(NamedTuple):
+class ImportFormat(NamedTuple):
     name: str
     fits: Callable[[Table], bool]
     read: Callable[[Table, ImportOptions, Notes], list[Row]]
     reads_flags: bool = False  # it finds the task's columns itself, by --input where that is given
 
 
-SHAPES = (
-    Shape("promptfoo tests", promptfoo.fits, promptfoo.read),
-    Shape("an ADK eval set", frameworks.is_adk, frameworks.read_adk),
-    Shape(
+FORMATS = (
+    ImportFormat("promptfoo tests", promptfoo.fits, promptfoo.read),
+    ImportFormat("an ADK eval set", frameworks.is_adk, frameworks.read_adk),
+    ImportFormat(
         "a pydantic-evals data set", frameworks.is_pydantic_evals, frameworks.read_pydantic_evals
     ),
-    Shape("OTLP traces", otlp.is_otlp, otlp.read_otlp),
-    Shape("LangSmith runs", traces.is_langsmith, traces.read_langsmith),
-    Shape("Langfuse traces", traces.is_langfuse, traces.read_langfuse),
-    Shape("a chat log", chat_logs.is_chat_log, chat_logs.read_chat_log, reads_flags=True),
+    ImportFormat("OTLP traces", otlp.is_otlp, otlp.read_otlp),
+    ImportFormat("LangSmith runs", traces.is_langsmith, traces.read_langsmith),
+    ImportFormat("Langfuse traces", traces.is_langfuse, traces.read_langfuse),
+    ImportFormat("a chat log", chat_logs.is_chat_log, chat_logs.read_chat_log, reads_flags=True),
 )
 # Inspect, OpenAI evals, GSM8K and the like differ only in the names and contents of their columns.
-TABLE = Shape("a table", lambda table: True, read_columns, reads_flags=True)
+TABLE = ImportFormat("a table", lambda table: True, read_columns, reads_flags=True)
 
 
-def find_shape(table: Table, options: ImportOptions) -> tuple[Shape, Table]:
+def find_shape(table: Table, options: ImportOptions) -> tuple[ImportFormat, Table]:
     """With the table that it reads, which may lie inside a wrapper such as {"data": […]}."""
     if not table.records:
         raise InvalidInput(f"{table.path.name}: there are no rows under the header")
-    if shape := next((shape for shape in SHAPES if shape.fits(table)), None):
+    if shape := next((shape for shape in FORMATS if shape.fits(table)), None):
         return shape, table
     inner = _unwrapped(table, options)
     return find_shape(inner, options) if inner else (TABLE, table)

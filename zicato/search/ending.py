@@ -32,6 +32,9 @@ def leave_best(search: Search | Saving) -> None:
         return
     generation = search.outcomes.candidates.generation(leader).name
     gates = [gate for gate in history.all(GateClosed) if gate.challenger == generation]
+    held_out = gates[-1].holdout_gain if gates else None
+    if held_out and held_out.value < 0 and history.champion != "v0" and isinstance(search, Search):
+        return  # a champion that was proven is the better bet
     figures: dict[str, object] = {"basis": "search", "gain": search.estimate()}
     forecast = search.forecast()
     if gates and (gain := gates[-1].holdout_gain or gates[-1].gain):

@@ -8,8 +8,8 @@ from tests.support import scenarios
 from tests.support.memory import MemoryBench
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT
+from zicato.base.estimate import Estimate
 from zicato.base.stats import (
-    Interval,
     after_selection,
     allot,
     gaffke_p,
@@ -59,7 +59,7 @@ def test_t_quantiles_match_the_tables():
 
 def test_an_interval_covers_the_truth_among_the_gains_that_passed_a_test():
     passed = [x for x in np.random.default_rng(0).normal(0.8, 1, 2000) if x > 1.645]
-    shown = [after_selection(Interval(x, x - 1.96, x + 1.96), x - 1.645) for x in passed]
+    shown = [after_selection(Estimate(x, x - 1.96, x + 1.96), x - 1.645) for x in passed]
     assert np.mean([one.low <= 0.8 <= one.high for one in shown]) == pytest.approx(0.96, abs=0.025)
     assert np.median([one.value for one in shown]) == pytest.approx(0.8, abs=0.25)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from zicato.base.estimate import Estimate
+
 Floats = NDArray[np.float64]
 
 _DRAWS = 20_000
@@ -15,18 +17,9 @@ CLEAR_PASS = 2  # standard errors over a threshold, from where selection moves a
 FARTHEST_SHIFT = 3.3  # standard errors: a correction stays within the plain 99.9% interval
 
 
-@dataclass(frozen=True)
-class Interval:
-    """An estimate with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-
 def mean_interval(
     values: ArrayLike, low: float, high: float, weights: ArrayLike | None = None
-) -> Interval:
+) -> Estimate:
     """The mean of values that lie between `low` and `high`.
 
     A Bayesian bootstrap with half an observation at each bound. It is the Jeffreys interval on
@@ -41,7 +34,7 @@ def mean_interval(
     total = np.append(total, [0.5, 0.5])
     draws = np.random.default_rng(0).dirichlet(total, 4000) @ support
     lower, upper = np.quantile(draws, [0.025, 0.975])
-    return Interval(mean, min(mean, float(lower)), max(mean, float(upper)))
+    return Estimate(mean, min(mean, float(lower)), max(mean, float(upper)))
 
 
 @dataclass(frozen=True)
@@ -55,7 +48,7 @@ class Sample:
 
 def difference_interval(
     before: Sequence[Sample], after: Sequence[Sample], span: float, level: float = 0.95
-) -> Interval:
+) -> Estimate:
     """The mean change over matched groups, by Welch's method.
 
     `span` is the range that a value can take. Each side gets the variance of one imagined value
@@ -73,7 +66,7 @@ def difference_interval(
         freedom += max(total - len(side), len(side) - 1, 1)
     t = t_quantile(level, freedom)
     change = float(np.mean([b.mean - a.mean for a, b in zip(before, after, strict=True)]))
-    return Interval(change, change - t * variance**0.5, change + t * variance**0.5)
+    return Estimate(change, change - t * variance**0.5, change + t * variance**0.5)
 
 
 def t_quantile(level: float, freedom: int) -> float:
@@ -86,7 +79,7 @@ def t_quantile(level: float, freedom: int) -> float:
     return float(freedom**0.5 * np.tan(np.interp(level * below[-1], below, angles)))
 
 
-def after_selection(observed: Interval, margin: float) -> Interval:
+def after_selection(observed: Estimate, margin: float) -> Estimate:
     """Correct an estimate that is shown only because it passed a test, by `margin` errors.
 
     Gains that pass are more often lucky than not. This is the median-unbiased estimate of a
@@ -101,7 +94,7 @@ def after_selection(observed: Interval, margin: float) -> Interval:
         math.erfc(-shift / 2**0.5) / math.erfc((-shift - margin) / 2**0.5) for shift in shifts
     ]
     low, value, high = observed.value + error * np.interp([0.025, 0.5, 0.975], beyond, shifts)
-    return Interval(float(value), float(low), float(high))
+    return Estimate(float(value), float(low), float(high))
 
 
 def cohen_kappa(pairs: Sequence[tuple[str, str]]) -> float | None:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from zicato.base.drift import DriftKind
+from zicato.base.estimate import Estimate
 from zicato.base.events import Ended, Usage, last, only
-from zicato.base.stats import Interval
 from zicato.base.text import count, narrate, one_line
 from zicato.cli.common import print_table
 from zicato.cli.terminal import Toned, print_lines
@@ -72,7 +72,7 @@ def _cells(score: RuleScore) -> tuple[object, ...]:
     )
 
 
-def _percent(rate: Interval | None) -> str:
+def _percent(rate: Estimate | None) -> str:
     if rate is None:
         return NO_FIGURE
     return f"{rate.value:.0%} ({math.floor(100 * rate.low)}-{math.ceil(100 * rate.high)})"

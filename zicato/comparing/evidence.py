@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from zicato.base.stats import Floats, Interval, gaffke_p, mean_interval, sign_flip_p
+from zicato.base.estimate import Estimate
+from zicato.base.stats import Floats, gaffke_p, mean_interval, sign_flip_p
 from zicato.contract.board import Board
 from zicato.workspace.records import RunFinished
 
@@ -47,7 +48,7 @@ class Differences:
     values: Floats
     weights: Floats
 
-    def interval(self, bound: float) -> Interval:
+    def interval(self, bound: float) -> Estimate:
         return mean_interval(self.values, -bound, bound, self.weights)
 
     @property

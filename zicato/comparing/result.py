@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from statistics import fmean
 
 import numpy as np
 
+from zicato.base.estimate import Estimate
 from zicato.comparing import evidence
 from zicato.comparing.evidence import SAME_LOSS, ComparedPair, Measure, Verdict
 from zicato.contract.board import Board
-from zicato.workspace.records import Estimate, RunFinished, Stored
+from zicato.workspace.records import RunFinished, Stored
 
 
 class Figure(Stored):
@@ -96,14 +96,14 @@ def _figure(
         if (value := measure(pair.base)) is not None and measure(pair.other) is not None:
             values[pair.base.entry_id].append(value)
     base = fmean(map(fmean, values.values()), [board.by_id[id].weight for id in values])
-    return Figure(base=base, other=max(0, base + change.value), change=Estimate(**asdict(change)))
+    return Figure(base=base, other=max(0, base + change.value), change=change)
 
 
 def _entry_change(id: str, pairs: Sequence[ComparedPair]) -> EntryChange:
     base = [pair.base for pair in pairs]
     other = [pair.other for pair in pairs]
     shown = max(max(other, base, key=_loss), key=lambda run: run.loss or 0)
-    symptom = max(shown.symptoms, key=lambda one: one.loss, default=None)
+    symptom = shown.main_symptom
     return EntryChange(
         id=id,
         pairs=len(pairs),

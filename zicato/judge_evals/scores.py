@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, field_serializer
 from pydantic.alias_generators import to_camel
 
+from zicato.base.estimate import Estimate
 from zicato.base.redact import redact
-from zicato.base.stats import Interval, cohen_kappa, mean_interval
+from zicato.base.stats import cohen_kappa, mean_interval
 from zicato.grading.judging import Judgement
 from zicato.judge_evals.rules import MISSING_CONTEXT
 from zicato.judge_evals.suites import Case
@@ -91,13 +92,13 @@ class RuleScore(_Reported):
     cases: int
     runs: int
     agreement: float
-    agreement_interval: Interval
+    agreement_interval: Estimate
     stable: float
     expected_probability: float | None
     with_probabilities: int  # how many judgements have them
     kappa: float | None
-    false_alarm_rate: Interval | None
-    miss_rate: Interval | None
+    false_alarm_rate: Estimate | None
+    miss_rate: Estimate | None
     precision: float | None
     recall: float | None
     confusion: dict[str, dict[str, int]]  # judgements by label, then by verdict
@@ -107,7 +108,7 @@ class RuleScore(_Reported):
     closest: list[CloseCase]
 
     @field_serializer("agreement_interval")
-    def _bounds(self, interval: Interval) -> tuple[float, float]:
+    def _bounds(self, interval: Estimate) -> tuple[float, float]:
         return interval.low, interval.high
 
 
@@ -195,7 +196,7 @@ def as_json(reports: Sequence[EvalReport]) -> list[dict[str, Any]]:
     return redact([r.model_dump(mode="json", by_alias=True, exclude_none=True) for r in reports])
 
 
-def _rate(cases: Sequence[Sequence[bool]]) -> Interval | None:
+def _rate(cases: Sequence[Sequence[bool]]) -> Estimate | None:
     """Over the cases that got any verdict."""
     means = [fmean(runs) for runs in cases if runs]
     return mean_interval(means, 0, 1) if means else None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Protocol
 
+from zicato.base.estimate import Estimate
 from zicato.base.text import count, markdown, one_line
 from zicato.workspace.records import RunCost
 
@@ -12,37 +13,26 @@ NO_FIGURE = "-"
 GIST_LENGTH = 96  # with its indent, a line of 100 columns
 
 
-class Ranged(Protocol):
-    """A stored `Estimate`, or an `Interval` fresh from the statistics."""
-
-    @property
-    def value(self) -> float: ...
-    @property
-    def low(self) -> float: ...
-    @property
-    def high(self) -> float: ...
-
-
 class Gains(Protocol):
     """What a gate measured, or several added up."""
 
     @property
-    def score_gain(self) -> Ranged | None: ...
+    def score_gain(self) -> Estimate | None: ...
     @property
-    def holdout_score_gain(self) -> Ranged | None: ...
+    def holdout_score_gain(self) -> Estimate | None: ...
     @property
-    def gain(self) -> Ranged | None: ...
+    def gain(self) -> Estimate | None: ...
     @property
-    def holdout_gain(self) -> Ranged | None: ...
+    def holdout_gain(self) -> Estimate | None: ...
 
 
-def points(estimate: Ranged) -> str:
+def points(estimate: Estimate) -> str:
     """A change in score, in hundredths."""
     value, low, high = (100 * n for n in (estimate.value, estimate.low, estimate.high))
     return f"{value:+z.1f} points (95% interval {low:+z.1f} to {high:+z.1f})"
 
 
-def with_interval(estimate: Ranged, form: str = "z.3f") -> str:
+def with_interval(estimate: Estimate, form: str = "z.3f") -> str:
     """Give `form=".1%"` for a rate."""
     low = estimate.low
     high = estimate.high

@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from zicato.base.estimate import Estimate
 from zicato.base.text import count
 from zicato.reports.figures import cost_figures, gate_figures, score_figures
 from zicato.workspace.known_edits import EditStep, KnownEdits
-from zicato.workspace.records import Estimate, GateClosed, RunCost
+from zicato.workspace.records import GateClosed, RunCost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +104,9 @@ def _added(estimates: Sequence[Estimate | None]) -> Estimate | None:
 
 def _at_most(estimate: Estimate | None, most: float) -> Estimate | None:
     """A sum of gains can pass what there was to gain."""
-    return estimate and Estimate(**{name: min(value, most) for name, value in estimate})
+    if estimate is None:
+        return None
+    return Estimate(min(estimate.value, most), min(estimate.low, most), min(estimate.high, most))
 
 
 def _less(after: float | None, gain: Estimate | None, sign: int) -> float | None:

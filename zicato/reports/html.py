@@ -85,7 +85,7 @@ def _conversations(comparison: SideBySide, epoch: Epoch) -> dict[str, Any]:
 def _in_brief(run: RunFinished) -> list[Step]:
     """What the journal has of a run whose events do not fit, or have been freed."""
     steps = [Step("agent", clip(run.reply, BRIEF_LENGTH))]
-    if worst := max(run.symptoms, key=lambda symptom: symptom.loss, default=None):
+    if worst := run.main_symptom:
         steps.append(Step("check", clip(f"{worst.kind}: {worst.text}", BRIEF_LENGTH), failed=True))
     return steps
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from zicato.base.estimate import Estimate
 from zicato.base.redact import redact
 from zicato.contract.project import Project
 from zicato.reports.figures import points, with_interval
 from zicato.reports.gains import Gain, gain_of
 from zicato.workspace.history import History
-from zicato.workspace.records import EditRecord, Estimate, Refusal, Unproven
+from zicato.workspace.records import EditRecord, Refusal, Unproven
 from zicato.workspace.store import Epoch
 from zicato.workspace.taking import tree_diff
 from zicato.workspace.user_files import UserFiles

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from zicato.base.estimate import Estimate
 from zicato.base.redact import redact
 from zicato.contract.board import Board
 from zicato.reports.comparison import SideBySide, compare
@@ -32,7 +33,6 @@ from zicato.workspace.history import History
 from zicato.workspace.known_edits import champions, epochs_up_to
 from zicato.workspace.records import (
     EpochOpened,
-    Estimate,
     GateClosed,
     GateOpened,
     ProposalFinished,

@@ -1,11 +1,11 @@
 """What `evolve` and `run` return."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from statistics import fmean
 
 from pydantic import Field
 
+from zicato.base.estimate import Estimate
 from zicato.base.stats import mean_interval
 from zicato.contract.board import Board
 from zicato.contract.scoring import Scoring
@@ -15,7 +15,6 @@ from zicato.workspace.history import History
 from zicato.workspace.records import (
     CUT_OFF,
     ChampionChanged,
-    Estimate,
     GateClosed,
     ProposalFinished,
     ProposalStarted,
@@ -151,7 +150,7 @@ def measurement(
                 values.setdefault(run.entry_id, []).append(value)
         means = list(map(fmean, values.values()))
         weights = [board.by_id[i].weight for i in values]
-        return Estimate(**asdict(mean_interval(means, 0, bound, weights))) if values else None
+        return mean_interval(means, 0, bound, weights) if values else None
 
     return Measurement(
         epoch=epoch,

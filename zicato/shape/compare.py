@@ -6,7 +6,8 @@ from statistics import fmean
 
 from pydantic import BaseModel, model_serializer
 
-from zicato.base.stats import Interval, Sample, difference_interval
+from zicato.base.estimate import Estimate
+from zicato.base.stats import Sample, difference_interval
 from zicato.base.text import markdown
 from zicato.reports.figures import NO_FIGURE, markdown_table
 from zicato.shape.battery import SECTIONS, Section
@@ -30,7 +31,7 @@ CellPair = tuple[CellSummary, CellSummary]  # before and after
 class FigureChange(BaseModel):
     before: float
     after: float
-    interval: Interval | None = None  # None: a report of jig's has no spread for this figure
+    interval: Estimate | None = None  # None: a report of jig's has no spread for this figure
 
     @property
     def value(self) -> float:
@@ -146,7 +147,7 @@ def _change(old: Sequence[Sample], new: Sequence[Sample], bounded: bool = True) 
     span = 1.0 if bounded else max(sample.mean for sample in (*old, *new))
     interval = difference_interval(old, new, span)
     if bounded:
-        interval = Interval(interval.value, max(interval.low, -1.0), min(interval.high, 1.0))
+        interval = Estimate(interval.value, max(interval.low, -1.0), min(interval.high, 1.0))
     return FigureChange(
         before=fmean(sample.mean for sample in old),
         after=fmean(sample.mean for sample in new),

@@ -15,8 +15,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from zicato.base.estimate import Estimate
 from zicato.base.files import read_json
-from zicato.base.stats import Interval, mean_interval
+from zicato.base.stats import mean_interval
 from zicato.base.text import count, markdown
 from zicato.contract.schema import validate
 from zicato.reports.costs import cost_text
@@ -89,7 +90,7 @@ class _ReportPart(BaseModel):
 
 
 @dataclass(frozen=True)
-class TrialMean(Interval):
+class TrialMean(Estimate):
     """A mean over trials, with what `compare` needs in order to test a change in it."""
 
     n: Annotated[int, Field(gt=0)]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from zicato.base.estimate import Estimate
 from zicato.workspace.records import (
     ChampionChanged,
     EditRecord,
@@ -12,7 +13,6 @@ from zicato.workspace.records import (
     EditsRestored,
     EpochClosed,
     EpochOpened,
-    Estimate,
     EvolveStarted,
     GateClosed,
     GateOpened,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from zicato.base.estimate import Estimate as Estimate
 from zicato.surface.edits import Edit
 from zicato.surface.points import Rules
 
@@ -18,14 +19,6 @@ CUT_OFF = "interrupted"  # the error of a proposal that a kill or a cap ended
 
 class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class Estimate(Stored):
-    """A value with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 class Symptom(Stored):
@@ -188,6 +181,11 @@ class RunFinished(RunLabel, Record):
     runtime_ms: int = 0
     tokens_spent: int = 0
     usd: float = 0.0
+
+    @property
+    def main_symptom(self) -> Symptom | None:
+        """The symptom with the largest share of the run's loss."""
+        return max(self.symptoms, key=lambda symptom: symptom.loss, default=None)
 
 
 class DriftCount(Stored):

@@ -151,7 +151,7 @@ def lines(shown, sign):
 
 
 def test_a_month_of_nights(project, monkeypatch):
-    monkeypatch.setattr("zicato.runner.resuming.RESUME_SECONDS", 0)
+    monkeypatch.setattr("zicato.runner.budget.RESUME_SECONDS", 0)
     month = Month(project)
     days = {
         1: lambda: month.add("refunds", "invoices", "parcels", "vouchers"),

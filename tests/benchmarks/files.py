@@ -17,9 +17,9 @@ from zicato.surface.edits import apply_edits
 from zicato.surface.points import Rules, Surface
 from zicato.surface.snapshot import File
 from zicato.surface.split import split_proposal
+from zicato.workspace.applying import pending
 from zicato.workspace.epochs import changed_parts, open_epoch
 from zicato.workspace.store import Workspace
-from zicato.workspace.taking import pending
 
 
 def cpu():

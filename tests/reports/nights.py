@@ -12,7 +12,7 @@ from zicato.workspace.epochs import open_epoch
 from zicato.workspace.store import Workspace
 
 
-def ledger(task="a task", reply="solved", *, error=None, judge=None, passed=None):
+def ledger(task="a task", reply="solved", *, error=None, judge=None, passed=None, usd=0.002):
     """The events of a run that calls one tool."""
     passed = error is None if passed is None else passed
     happened = [
@@ -22,7 +22,7 @@ def ledger(task="a task", reply="solved", *, error=None, judge=None, passed=None
         ),
         *([events.Violation(judge=judge, severity="info", detail="it did")] if judge else []),
         events.Reply(text=reply),
-        events.Usage(input_tokens=900, output_tokens=100, usd=0.002),
+        events.Usage(input_tokens=900, output_tokens=100, usd=usd),
         events.Ended(outcome="completed", runtime_ms=1200),
         events.Checked(passed=passed, score=float(passed)),
     ]
@@ -75,7 +75,7 @@ class Night:
             self.record(records.SearchFinished(effects={edit.id: estimate}))
         return edit
 
-    def gate(self, edits, entry_ids, behave):
+    def gate(self, edits, entry_ids, behave, judged_by=Verdict):
         """`behave(entry_id, generation)` gives a run's events, and the real gate decides."""
         champion, name = self.history.champion, f"v{len(self.history.generations)}"
         surface, ids = self.epoch.surface(champion), tuple(edit.id for edit in edits)
@@ -98,5 +98,5 @@ class Night:
             for pair, id in enumerate(entry_ids)
             for side, who in (("champion", champion), ("challenger", name))
         ]
-        verdict = Verdict(gate, runs, self.epoch.board, self.epoch.scoring, gate.alpha)
+        verdict = judged_by(gate, runs, self.epoch.board, self.epoch.scoring, gate.alpha)
         return self.record(verdict.record(*verdict.decision_before_controls()))

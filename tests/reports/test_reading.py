@@ -7,6 +7,7 @@ import pytest
 from tests.reports.conftest import IDS, UNRULY
 from tests.reports.nights import Night, ledger
 from tests.support.project import AGENT, entry
+from zicato.gate.saving import SavingVerdict
 
 
 def test_status_before_any_epoch_writes_nothing(zicato, project, tmp_path):
@@ -32,6 +33,23 @@ def test_status_follows_edits_until_they_are_applied(zicato, night):
     zicato(night, "apply")
     status = zicato(night, "status", "--json")
     assert (status["unapplied"], status["drifted"]) == ([], [])
+
+
+def test_under_the_cost_objective_the_saving_comes_first(zicato, project):
+    project.write("scoring.json", '{"objective": "cost", "score_margin": 0.3}')
+    night = Night(project.root)
+    night.start()
+    usd = {"v0": 0.004, "v1": 0.001}
+    entries = tuple(f"t{n % 6}" for n in range(12))
+    edits = [night.propose("Be brief.")]
+    night.gate(edits, entries, lambda _, who: ledger(usd=usd[who]), SavingVerdict)
+    night.finish()
+    gained = zicato(project.root, "status").partition("What they gain\n")[2].splitlines()
+    assert gained[0].split() == ["Saving", "75%", "of", "a", "run's", "dollars"]
+    assert "$0.00400 → $0.00100" in gained[1]
+    zicato(project.root, "report")
+    page = project.read(".zicato/report.html")
+    assert "v1 is cheaper" in page and page.index(">75%<") < page.index("+0.0")
 
 
 def test_the_records_can_be_read_while_the_live_files_are_broken(zicato, night):

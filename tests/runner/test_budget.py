@@ -6,7 +6,7 @@ import zicato
 from tests.support.nights import configure, take_notes
 from tests.support.project import AGENT, entry
 from zicato.base.events import Usage
-from zicato.runner.budget import Budget, latest_spending
+from zicato.runner.budget import Budget, evolve_budget
 from zicato.workspace.journal import Journal
 from zicato.workspace.records import Caps, RunFinished, RunStarted
 
@@ -51,9 +51,11 @@ def test_run_and_proposal_caps_are_exact(project, monkeypatch):
     assert result.proposals == len(project.journal("proposal_started")) == 1
 
     (folder,) = project.root.glob(".zicato/epochs/*")
-    assert next(Journal(folder).tail()).type == "checkpoint"
-    spent, unfinished = latest_spending(Journal(folder).tail())
-    assert (spent.runs, spent.proposals, unfinished) == (result.runs, 1, None)
+    journal = Journal(folder)
+    own = journal.history().evolve
+    assert own.since_checkpoint()[0].type == "checkpoint"
+    spent, _ = evolve_budget(own, journal.runs_since_checkpoint())
+    assert (spent.runs, spent.proposals, own.is_finished) == (result.runs, 1, True)
     assert spent.usd == pytest.approx(result.usd) == pytest.approx(0.001 * result.runs)
 
 

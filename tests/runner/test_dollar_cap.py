@@ -12,7 +12,8 @@ from zicato.base.concurrency import map_limited
 from zicato.base.errors import InvalidInput
 from zicato.base.events import Usage
 from zicato.contract.project import load_project
-from zicato.runner.budget import UNSEEN_AGENT, Budget, OutOfBudget, RunAccount, RunTooCostly
+from zicato.runner.account import RunAccount, RunTooCostly
+from zicato.runner.budget import UNSEEN_AGENT, Budget, OutOfBudget
 from zicato.runner.opening import open_gateway, uncounted_beforehand
 
 HOSTED = Usage(model="new-model", url="https://llm.example.com/v1", input_tokens=9)
@@ -100,7 +101,7 @@ def test_a_runs_limit_follows_what_runs_are_seen_to_cost():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_requests_side_by_side_pass_the_cap_by_one_a_slot_at_most(seed, monkeypatch):
-    monkeypatch.setattr("zicato.runner.budget.POLL_SECONDS", 0)
+    monkeypatch.setattr("zicato.runner.account.POLL_SECONDS", 0)
     rng = random.Random(seed)
     slots = rng.randint(1, 8)
     budget = Budget.of_dollars(rng.randint(5, 60))

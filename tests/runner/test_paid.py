@@ -10,7 +10,7 @@ from tests.support.project import Project, clean_environment
 from zicato.base.errors import Refused
 from zicato.base.events import Usage
 from zicato.runner.budget import Budget
-from zicato.runner.paid import ResultStore, work_through
+from zicato.runner.paid import CapReached, ResultStore, work_through
 from zicato.workspace.journal import Journal
 
 ARCHIVE = Path(__file__).parents[1] / "fixtures" / "paid-work-1.tar.xz"
@@ -36,15 +36,19 @@ def test_work_of_a_known_cost_passes_the_cap_by_one_item_at_most(seed):
     rng = random.Random(seed)
     budget = Budget.of_dollars(rng.uniform(1, 20))
 
+    started = []
+
     async def do(item):
+        started.append(item)
         for _ in range(4):
             for _ in range(rng.randrange(5)):
                 await asyncio.sleep(0)
             budget.charge(Usage(usd=0.25))
         return 1.0
 
-    error = asyncio.run(work_through(do, range(50), budget, concurrency=8, typical_usd=1))
-    assert "--max-usd" in str(error)
+    with pytest.raises(CapReached, match="--max-usd"):
+        asyncio.run(work_through(do, range(50), budget, concurrency=8, typical_usd=1))
+    assert started == list(range(len(started)))
     assert budget.caps.usd <= budget.usd < budget.caps.usd + 1
 
 
@@ -58,8 +62,9 @@ def test_an_error_starts_no_more_work_but_lets_the_rest_finish():
         await asyncio.sleep(0)
         done.append(item)
 
-    error = asyncio.run(work_through(do, range(9), Budget(), concurrency=3))
-    assert isinstance(error, Refused) and done == [1, 2]
+    with pytest.raises(Refused):
+        asyncio.run(work_through(do, range(9), Budget(), concurrency=3))
+    assert done == [1, 2]
 
 
 class StoredProject(Project):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from tests.workspace.test_taking import PROMPT, Night
+from tests.workspace.test_applying import PROMPT, Night
 from zicato.base.errors import InvalidInput
 from zicato.cli import cli
 from zicato.reports.figures import gist
@@ -49,7 +49,7 @@ class Chooser(Night):
 
     @property
     def history(self):
-        return self.workspace.epoch().outline
+        return self.workspace.epoch().history
 
 
 @pytest.fixture

@@ -39,14 +39,14 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines(journal):
         whole = RECORDS[: data[:size].count(b"\n")]
         journal = Journal(journal.folder)
         assert list(journal.read()) == whole
-        assert list(journal.tail()) == whole[{0: 0, 1: 0, 4: 3}.get(len(whole), 1) :]
+        assert journal.runs_since_checkpoint() == (whole[2:] if len(whole) == 3 else [])
         journal.append(closed)
         journal.close()
         assert list(journal.read()) == [*whole, closed]
 
 
 def test_reading_only_some_types(journal):
-    assert journal.outline() == [*RECORDS[:2], RECORDS[3]]
+    assert journal.history().records == [*RECORDS[:2], RECORDS[3]]
     assert list(journal.read(Spent, RunFinished)) == [RECORDS[0], RECORDS[2]]
 
 
@@ -87,7 +87,12 @@ def test_the_index_never_changes_what_is_read(tmp_path, monkeypatch, harm):
     everything = list(journal.read())
     runs = [record for record in everything if isinstance(record, RunStarted)]
     history = History(everything)
-    outline = History(journal.outline())
-    assert (outline.records, outline.unfinished) == (history.records, history.unfinished)
+    indexed = journal.history()
+    late = RunFinished(run_id="r99", gate=0, **LABEL)  # added before the earlier runs are read
+    for each in (journal.append, history.add, indexed.add):
+        each(late)
+    for part in ("records", "unfinished", "counter", "runs"):
+        assert getattr(indexed, part) == getattr(history, part)
+    assert indexed.unmeasured_run(0, None, None) == late
     for most in (1, 3, len(runs), 100):
         assert list(journal.last(RunStarted, most)) == runs[-most:]

@@ -7,6 +7,7 @@ import pytest
 import zicato
 from tests.reports.nights import Night, ledger
 from zicato.reports.journal import close_epoch
+from zicato.workspace.records import Caps, EvolveStarted
 from zicato.workspace.store import Workspace
 
 
@@ -37,16 +38,30 @@ def test_any_one_line_can_be_lost(project, night):
         garbled = lines[number][:30] + b"\0" * 40 + b"\n"
         path.write_bytes(b"".join([*lines[:number], garbled, *lines[number + 1 :]]))
         epoch = Workspace(project.root / ".zicato").epoch()
-        for history in (epoch.outline, epoch.history):
-            assert list(history.generations) == ["v0", "v1", "v2"]
-            assert history.counter == night.history.counter
-            if number == last_gate:  # the next evolve decides it again, from its runs
-                assert history.open_gate.challenger == "v2"
-            else:
-                assert history.champion == "v2"
+        history = epoch.history
+        assert list(history.generations) == ["v0", "v1", "v2"]
+        assert history.counter == night.history.counter
+        if number == last_gate:  # the next evolve decides it again, from its runs
+            assert history.open_gate.challenger == "v2"
+        else:
+            assert history.champion == "v2"
         close_epoch(epoch, "by a test")
         assert not epoch.history.unfinished
         assert garbled in (epoch.folder / "journal.damaged").read_bytes()
+
+
+def test_a_run_that_is_damaged_behind_the_index_comes_back(project, night, monkeypatch):
+    monkeypatch.setattr("zicato.workspace.index.SAVE_BYTES", 0)
+    night.epoch.journal.close()
+    path = night.epoch.journal.file.path
+    path.write_bytes(path.read_bytes().replace(b'"run_finished"', bytes(14), 1))
+    first, *rest = night.history.runs
+    epoch = Workspace(project.root / ".zicato").epoch()
+    assert epoch.history.runs == rest
+    epoch.record(EvolveStarted(caps=Caps(runs=1, usd=1)))
+    epoch = Workspace(project.root / ".zicato").epoch()
+    close_epoch(epoch, "by a test")
+    assert (epoch.history.runs[-1].run_id, epoch.history.runs[-1].loss) == (first.run_id, 0)
 
 
 def test_a_lost_promotion_is_known_from_the_end_of_its_evolve(project, night):
@@ -56,7 +71,7 @@ def test_a_lost_promotion_is_known_from_the_end_of_its_evolve(project, night):
     night.finish(promoted=True)
     path = night.epoch.journal.file.path
     path.write_bytes(b"\0".join(path.read_bytes().rsplit(b"gate_closed", 1)))
-    assert Workspace(project.root / ".zicato").epoch().outline.champion == "v3"
+    assert Workspace(project.root / ".zicato").epoch().history.champion == "v3"
 
 
 def test_an_evolve_goes_on_after_a_block_of_lines_is_lost(project, night, capsys):

@@ -8,9 +8,9 @@ from zicato.base.text import one_line
 from zicato.cli.terminal import Toned, diff_lines, print_lines
 from zicato.contract.project import Project
 from zicato.reports.figures import with_interval
+from zicato.workspace.applying import Choice, prepare
 from zicato.workspace.rejecting import reject
 from zicato.workspace.store import Workspace
-from zicato.workspace.taking import Choice, prepare
 
 ANSWERS = "y: apply it, n: not now, r: reject it for good, a: apply the rest, q: leave the rest"
 
@@ -30,7 +30,7 @@ def choose(workspace: Workspace, project: Project, choice: Choice) -> Choice:
             lines: list[str] = [Toned(f"\n{number} of {len(change.added)}: {record.id}", "heading")]
             if record.hypothesis:
                 lines.append(one_line(record.hypothesis, 400))
-            if effect := files.epoch.outline.effects.get(record.id, record.prior):
+            if effect := files.epoch.history.effects.get(record.id, record.prior):
                 lines.append(f"Estimated fall in loss: {with_interval(effect)}")
             print_lines([*lines, *diff_lines(record.edit.diff())], err=True)
             answer = click.prompt("Apply it?", type=click.Choice(list("ynraq")), err=True)

@@ -39,11 +39,11 @@ def new(name: str | None, goal: str, workspace: Path, as_json: bool) -> None:
         if name is not None:
             check_name(name, store)
         project.check_forbidden()
-        if (latest := store.latest()) and not latest.outline.closed:
+        if (latest := store.latest()) and not latest.history.closed:
             close_epoch(latest, "a new epoch was asked for")
         opened = open_epoch(store, project, name=name, goal=redact(goal))
         write_journal(opened)
-    (start,) = opened.outline.all(EpochOpened)
+    (start,) = opened.history.all(EpochOpened)
     for conflict in start.conflicts:
         say(f"Not carried: {conflict.why}\n{conflict.diff}", err=True)
     if as_json:
@@ -60,9 +60,9 @@ def list_epochs(workspace: Path, as_json: bool) -> None:
     rows = [
         {
             "id": found.id,
-            "status": "closed" if found.outline.closed else "open",
-            "champion": found.outline.champion,
-            "generations": len(found.outline.generations),
+            "status": "closed" if found.history.closed else "open",
+            "champion": found.history.champion,
+            "generations": len(found.history.generations),
             "goal": found.info.goal,
         }
         for found in open_workspace(workspace).epochs()
@@ -85,7 +85,7 @@ def close(workspace: Path, as_json: bool) -> None:
     store = open_workspace(workspace)
     store.epoch()
     with store.lock("epoch close"):
-        if (latest := store.epoch()).outline.closed:
+        if (latest := store.epoch()).history.closed:
             raise InvalidInput(f"no epoch is open; {latest.id} is closed already")
         close_epoch(latest, "closed by hand")
     analysis = latest.folder / "analysis.md"
@@ -105,7 +105,7 @@ def gc(workspace: Path, as_json: bool) -> None:
     files = 0
     size = 0
     with store.lock("epoch gc"):
-        for closed in (found for found in store.epochs() if found.outline.closed):
+        for closed in (found for found in store.epochs() if found.history.closed):
             for path in closed.folder.glob("runs/*/*/events.jsonl"):
                 files += 1
                 size += path.stat().st_size

@@ -33,10 +33,10 @@ def journal(epoch: str | None, workspace: Path, as_json: bool) -> None:
 
     found = open_workspace(workspace).epoch(epoch)
     if as_json:
-        print_json({"epoch": found.id, "goal": found.info.goal, "records": found.outline.records})
+        print_json({"epoch": found.id, "goal": found.info.goal, "records": found.history.records})
     else:
         title = Toned(f"Journal of {found.id}\n", "heading")
-        print_lines([title, *journal_lines(list(notes(found.outline)))][:-1])
+        print_lines([title, *journal_lines(list(notes(found.history)))][:-1])
 
 
 @click.command(epilog="Example: zicato show r000012")

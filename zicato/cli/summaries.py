@@ -61,11 +61,13 @@ def evolve_lines(result: EvolveResult, workspace: Path) -> Iterator[str]:
         yield Toned(f"Nothing promoted; {stays}.", "warning")
     yield f"  {result.detail or result.stop_reason}"
     yield from (f"  {note}" for note in result.notes)
+    has_saved = bool(now.gain and now.gain.saving)
     for gate in result.gates:
         title = f"{gate.challenger} against {gate.champion} on {count(gate.pairs, 'pair')}"
         yield Toned(f"\n{title}: {gate.decision}", "heading")
         rows = score_figures(gate.champion_score, gate.challenger_score) + gate_figures(gate)
-        yield from labelled(rows + cost_figures(gate.champion_cost, gate.challenger_cost), "  ")
+        costs = cost_figures(gate.champion_cost, gate.challenger_cost)
+        yield from labelled(costs + rows if has_saved else rows + costs, "  ")
     by_effect = sorted(result.changes, key=lambda c: -c.effect.value if c.effect else 0)
     yield from edit_lines("What changed: {}", by_effect, "heading")
     tonight = {change.id for change in result.changes}

@@ -23,8 +23,8 @@ from zicato.cli.common import (
 from zicato.cli.terminal import diff_lines, print_lines
 
 if TYPE_CHECKING:
+    from zicato.workspace.applying import Choice
     from zicato.workspace.records import EditRecord
-    from zicato.workspace.taking import Choice
     from zicato.workspace.user_files import FileChange, UserFiles
 
 generation_argument = click.argument("generation", metavar="[GEN]", required=False)
@@ -50,7 +50,7 @@ def diff(
     as_json: bool,
 ) -> None:
     """Show what `apply` would change in your files. GEN defaults to the champion."""
-    from zicato.workspace.taking import prepare, tree_diff
+    from zicato.workspace.applying import prepare, tree_diff
 
     store, project = open_project(workspace)
     standing, change = prepare(store, project, _choice(generation, only, without))
@@ -91,14 +91,14 @@ def apply(
     """Write a generation's edits into your files, keeping your own changes."""
     from zicato.cli.choosing import choose
     from zicato.reports.journal import write_journal
-    from zicato.workspace import taking
+    from zicato.workspace import applying
 
     store, project = open_project(workspace)
     store.generation(generation)
     choice = _choice(generation, only, without)
     if interactive:
         choice = choose(store, project, choice)
-    standing, change = taking.apply(store, project, choice)
+    standing, change = applying.apply(store, project, choice)
     write_journal(standing.epoch)
     files = list(project.surface.files(change.texts))
     if as_json:
@@ -123,25 +123,25 @@ def reject(
 ) -> None:
     """Bar an edit for good, and take it out of the champion."""
     from zicato.reports.journal import write_journal
-    from zicato.workspace import rejecting, taking
+    from zicato.workspace import applying, rejecting
 
     store, project = open_project(workspace)
     store.epoch()
     rejected = rejecting.reject(store, project, _ids(ids), why, unless_applied=unless_applied)
     epoch = store.epoch()
     write_journal(epoch)
-    unwanted = taking.prepare(store, project, taking.Choice())[0].unwanted
+    unwanted = applying.prepare(store, project, applying.Choice())[0].unwanted
     if as_json:
         print_json(
             {
                 "rejected": [record.id for record in rejected],
-                "champion": epoch.outline.champion,
+                "champion": epoch.history.champion,
                 "in_files": [record.id for record in unwanted],
             }
         )
         return
     print_lines(list(_listed("Rejected", rejected)) or ["Nothing to reject."])
-    say(f"{epoch.outline.champion} is the champion.")
+    say(f"{epoch.history.champion} is the champion.")
     if unwanted:
         left = count(len(unwanted), "barred edit")
         say(f"`{command_line('apply', workspace)}` takes {left} out of your files.")
@@ -152,7 +152,7 @@ def _ids(given: Sequence[str]) -> list[str]:
 
 
 def _choice(generation: str | None, only: Sequence[str], without: Sequence[str]) -> "Choice":
-    from zicato.workspace.taking import Choice
+    from zicato.workspace.applying import Choice
 
     if only and without:
         raise click.UsageError("give --only or --without, not both")
@@ -193,11 +193,11 @@ def _why_nothing(files: "UserFiles", workspace: Path) -> str:
 @json_option
 def export(folder: str, generation: str | None, workspace: Path, as_json: bool) -> None:
     """Write a generation's source tree to a new or empty folder."""
-    from zicato.workspace import taking
+    from zicato.workspace import applying
 
     if not generation and re.fullmatch(r"v[0-9]+", folder):  # it would get the champion instead
         raise click.UsageError(f"name the folder first, as in `zicato export DIR {folder}`")
-    files = taking.export(open_workspace(workspace), Path(folder), generation)
+    files = applying.export(open_workspace(workspace), Path(folder), generation)
     if as_json:
         print_json({"files": files})
     else:

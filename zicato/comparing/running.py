@@ -3,11 +3,9 @@
 import contextlib
 import hashlib
 import random
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from zicato.base.concurrency import map_limited
 from zicato.base.errors import InvalidInput, ZicatoError
 from zicato.base.events import Usage, only
 from zicato.comparing import evidence
@@ -16,9 +14,10 @@ from zicato.comparing.result import Comparison, entry_changes, figures
 from zicato.comparing.sides import Side, find_side, on_model
 from zicato.contract.board import Board
 from zicato.contract.project import Project
-from zicato.runner.budget import RESUME_SECONDS, Budget, OutOfBudget
+from zicato.runner.budget import Budget, may_resume
 from zicato.runner.engine import Job, Runner
 from zicato.runner.opening import make_runner, open_gateway, running
+from zicato.runner.paid import CapReached, typical_cost, work_through
 from zicato.search.plan import caps_for
 from zicato.workspace import records
 from zicato.workspace.epochs import open_epoch
@@ -61,7 +60,7 @@ async def compare(workspace: Workspace, project: Project, request: Request) -> C
         if request.model:
             other = on_model(other, request.model)
         epoch = workspace.latest() or open_epoch(workspace, project)
-        history = epoch.outline
+        history = epoch.history
         runners = []
         for side in (base, other):
             gateway = open_gateway(side.project, board.entries)
@@ -111,33 +110,36 @@ class Pairing:
     def resume_or_start(self, epoch: Epoch) -> None:
         """Go on from the runs of the same comparison, if it was cut short not long ago."""
         label = f"compare {self._digest()}"
-        starts = epoch.outline.all(MeasureStarted)
-        if (
-            starts
-            and starts[-1].candidate == label
-            and time.time() - starts[-1].at < RESUME_SECONDS
-        ):
+        starts = epoch.history.all(MeasureStarted)
+        if starts and starts[-1].candidate == label and may_resume(starts[-1].at):
             latest = epoch.latest_runs(self.budget.caps.runs)
-            earlier = [run for run in latest if run.at > starts[-1].at]
-            self.runs = {(run.pair, run.side): run for run in earlier if run.loss is not None}
-            while (wanted := self.test.wanted) and not self._missing(wanted):
-                self.test.look(self.pairs(wanted))
-            usd = sum(run.usd for run in earlier)
-            caps = self.budget.caps
-            if self.test.wanted and len(earlier) < caps.runs and usd < caps.usd:
-                self.budget.usd = usd
-                for run in earlier:
-                    self.budget.runs += 1
-                    self.budget.count(run)
+            if self._resume([run for run in latest if run.at > starts[-1].at]):
                 return
         self.runs = {}
         self.test = self._new_test()
         self.runners[0].record(MeasureStarted(candidate=label))
 
+    def _resume(self, earlier: Sequence[RunFinished]) -> bool:
+        """False if these runs had reached an answer or a cap, so that nothing is left to do."""
+        self.runs = {(run.pair, run.side): run for run in earlier if run.loss is not None}
+        while (wanted := self.test.wanted) and not self._missing(wanted):
+            self.test.look(self.pairs(wanted))
+        caps = self.budget.caps
+        is_spent = len(earlier) >= caps.runs or sum(run.usd for run in earlier) >= caps.usd
+        if is_spent or not self.test.wanted:
+            return False
+        self.budget.runs += len(earlier)  # their starts are not read
+        self.budget.count_earlier(earlier)
+        return True
+
     async def play(self, epoch: Epoch) -> None:
         slots = self.project.settings.harness.slots
         while wanted := self.test.wanted:
-            await map_limited(self._measure, self._missing(wanted), slots)
+            missing = self._missing(wanted)
+            try:
+                await work_through(self._measure, missing, self.budget, concurrency=slots)
+            except CapReached as reached:
+                self.cap = reached.cap
             self._check_the_sides_work(epoch)
             self.test.look(self.pairs(wanted), last=bool(self.cap))
 
@@ -191,18 +193,15 @@ class Pairing:
         jobs = [(number, (number + turn) % 2) for number in range(pairs) for turn in (0, 1)]
         return [(number, side) for number, side in jobs if (number, _SIDES[side]) not in self.runs]
 
-    async def _measure(self, place: tuple[int, int]) -> None:
+    async def _measure(self, place: tuple[int, int]) -> float | None:
         number, side = place
         entry = self.order[number % len(self.order)]
         job = Job(entry=entry, candidate=self.sides[side].name, pair=number, side=_SIDES[side])
-        try:
-            run = await self.runners[side].measure(job)
-        except OutOfBudget as reached:
-            self.cap = str(reached)
-            return
+        run = await self.runners[side].measure(job)
         self.runs[number, job.side] = run
         # Only an outage makes a run be tried again.
         self.outage |= self.budget.finished > len(self.runs) and run.loss is None
+        return typical_cost(run)
 
     def _check_the_sides_work(self, epoch: Epoch) -> None:
         runs = list(self.runs.values())

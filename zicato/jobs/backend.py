@@ -14,6 +14,7 @@ from zicato.models.gateway import Caller
 from zicato.proposing.command import CodingAgent
 from zicato.proposing.rewrite import Rewrite
 from zicato.runner.engine import Job, Runner
+from zicato.runner.paid import charge
 from zicato.runner.processes.pool import Processes
 from zicato.runner.processes.trees import SlotTree
 from zicato.sdk.plugins import Proposal, ProposalRequest
@@ -21,7 +22,7 @@ from zicato.surface.points import Surface
 from zicato.surface.snapshot import Tree
 from zicato.workspace.carrying import carry_runs, shown_tasks
 from zicato.workspace.history import run_number
-from zicato.workspace.records import Record, RunFinished, Spent
+from zicato.workspace.records import Record, RunFinished
 from zicato.workspace.store import Epoch
 
 CAUSES_AT_ONCE = 30  # failing runs, about as many as one request can show
@@ -133,8 +134,7 @@ class EpochBackend:
         return Caller.outside_runs("proposer", self._charge, self.runner.budget.check_call)
 
     def _charge(self, usage: Usage) -> None:
-        self.runner.budget.charge(usage)
-        self.runner.record(Spent(usd=usage.usd or 0.0, tokens=usage.tokens))
+        self.runner.record(charge(self.runner.budget, usage))
 
     def _in_time(self, proposer: Proposer) -> Proposer:
         """A proposer that hangs takes neither the night nor the gate's share of it."""

@@ -16,15 +16,18 @@ from zicato.models.gateway import Gateway
 from zicato.proposing.proposers import plug_in, proposer_names
 from zicato.reports.journal import close_epoch, write_journal
 from zicato.reports.results import EvolveResult, evolve_result
-from zicato.runner.budget import Budget
+from zicato.runner.budget import Budget, evolve_budget, may_resume
 from zicato.runner.opening import make_runner, open_gateway, running
-from zicato.runner.resuming import close_proposals, evolve_start, still_allowed
+from zicato.runner.paid import close_proposals
 from zicato.search.ending import Stop
 from zicato.search.plan import Plan, caps_for, make_plan
 from zicato.workspace.carrying import shown_tasks
 from zicato.workspace.epochs import changed_parts, open_epoch
 from zicato.workspace.records import (
     EvolveFinished,
+    EvolveStarted,
+    GateClosed,
+    GateOpened,
     RunFinished,
     Spending,
 )
@@ -40,7 +43,7 @@ def dry_run(workspace: Workspace, project: Project, options: Options) -> Plan:
     _check_evolvable(project)
     latest = workspace.latest()
     rolled = _rolled(latest, project, options)
-    stays = latest and not rolled and not latest.outline.closed
+    stays = latest and not rolled and not latest.history.closed
     runs = latest.latest_runs() if latest else ()
     return _plan(workspace, project, runs, latest.id if latest and stays else None, rolled, options)
 
@@ -86,7 +89,7 @@ class _Evolve:
                 await self._begin()
                 context = EpochBackend(self.project, self.epochs, runner).context(names, plug_ins)
                 self._notes = context.notes
-                rounds, alpha = still_allowed(runner.history, self.options.rounds, context.scoring)
+                rounds, alpha = self._still_allowed()
                 stop = await Loop(context, alpha, self._show_plan).run(rounds)
         except Exception as error:
             stop = Stop(_stop_reason(error), redact(str(error)))
@@ -100,12 +103,20 @@ class _Evolve:
         runner = self.runner
         close_proposals(self.epoch)
         await runner.recover(self.project.board.by_id)
-        start = evolve_start(self.epochs, caps_for(self.project), self.options.seed)
+        spent = _unfinished_spending(self.epochs)
+        caps = caps_for(self.project)
         is_given = self.project.settings.budget.usd is not None
-        runner.budget = Budget.after(start.spent or Spending(), start.caps, cap_was_given=is_given)
+        runner.budget = Budget.after(spent or Spending(), caps, cap_was_given=is_given)
         self._has_begun = True
-        runner.record(start)
+        runner.record(EvolveStarted(caps=caps, seed=runner.seed, resumes=bool(spent), spent=spent))
         runner.watchers.append(lambda record: self.options.watch(record, runner.budget))
+
+    def _still_allowed(self) -> tuple[int, float]:
+        """The rounds and the error rate that this evolve has left after its earlier gates."""
+        evolve = self.runner.history.evolve
+        rounds = max(0, self.options.rounds - len(evolve.all(GateOpened)))
+        used = sum(gate.alpha for gate in evolve.all(GateClosed) if gate.decision != "promoted")
+        return rounds, self.project.scoring.false_promotion_rate - used
 
     def _show_plan(self) -> None:
         """Once, when the champion's first runs have told what a run costs and how noisy it is."""
@@ -139,6 +150,15 @@ class _Evolve:
         return result
 
 
+def _unfinished_spending(epochs: Sequence[Epoch]) -> Spending | None:
+    """What the evolve that this one resumes has spent, even if that was in an earlier epoch."""
+    epoch = next((epoch for epoch in reversed(epochs) if epoch.history.evolves), None)
+    if not epoch or epoch.history.evolve.is_finished:
+        return None
+    budget, active_at = evolve_budget(epoch.history.evolve, epoch.journal.runs_since_checkpoint())
+    return budget.spending() if may_resume(active_at) else None
+
+
 def _check_evolvable(project: Project) -> None:
     check_has_entries(project)
     project.check_forbidden()
@@ -150,7 +170,7 @@ def _check_evolvable(project: Project) -> None:
 
 def _rolled(latest: Epoch | None, project: Project, options: Options) -> list[str]:
     rolled = changed_parts(latest, project) if latest else []
-    if latest and not options.auto_epoch and (rolled or latest.outline.closed):
+    if latest and not options.auto_epoch and (rolled or latest.history.closed):
         cause = f"{' and '.join(rolled)} changed since" if rolled else "no epoch is open after"
         raise InvalidInput(f"{cause} {latest.id}; run `zicato epoch new`, or drop --no-auto-epoch")
     return rolled
@@ -161,7 +181,7 @@ def _current_epoch(
 ) -> tuple[Epoch, list[str]]:
     latest = workspace.latest()
     rolled = _rolled(latest, project, options)
-    if latest and not latest.outline.closed:
+    if latest and not latest.history.closed:
         if not rolled:
             return latest, []
         log.info("the contract has changed", parts=", ".join(rolled), closing=latest.id)

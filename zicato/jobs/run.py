@@ -3,20 +3,17 @@
 import contextlib
 from collections.abc import Sequence
 
-from zicato.base.concurrency import map_limited
 from zicato.base.errors import InvalidInput
 from zicato.base.events import Ended, last
 from zicato.contract.project import Project
 from zicato.jobs.options import Options
 from zicato.reports.results import Measurement, measurement
-from zicato.runner.budget import Budget, OutOfBudget
-from zicato.runner.engine import Job
+from zicato.runner.budget import Budget
+from zicato.runner.engine import Job, Runner
 from zicato.runner.opening import make_runner, open_gateway, running
+from zicato.runner.paid import CapReached, typical_cost, work_through
 from zicato.workspace.epochs import open_epoch
-from zicato.workspace.records import (
-    MeasureStarted,
-    RunFinished,
-)
+from zicato.workspace.records import MeasureStarted, RunFinished
 from zicato.workspace.store import Epoch, Workspace
 
 
@@ -45,7 +42,7 @@ async def run(
             candidate = found.name if home.id == workspace.epoch().id else f"{home.id}/{found.name}"
         epoch = workspace.latest() or open_epoch(workspace, project)
         runner = make_runner(
-            project, epoch, epoch.outline, gateway, tree, project.code, *options.placement
+            project, epoch, epoch.history, gateway, tree, project.code, *options.placement
         )
         await stack.enter_async_context(running(runner.executor, runner.journal))
         await runner.recover({}, "measure")  # an evolve's runs are graded under its own contract
@@ -57,15 +54,22 @@ async def run(
         runner.budget.expected = len(jobs)
         runner.watchers.append(lambda record: options.watch(record, runner.budget))
         runner.record(MeasureStarted(candidate=candidate))
-
-        async def measure(job: Job) -> RunFinished | None:
-            with contextlib.suppress(OutOfBudget):
-                return await runner.measure(job)
-            return None
-
-        runs = list(filter(None, await map_limited(measure, jobs, project.settings.harness.slots)))
+        runs = await _measure(runner, jobs, project.settings.harness.slots)
         _check_it_loaded(project, epoch, runs)
         return measurement(epoch.id, candidate, runs, project.board, project.scoring, runner.budget)
+
+
+async def _measure(runner: Runner, jobs: Sequence[Job], slots: int) -> list[RunFinished]:
+    """The runs that the cap allows, in the order of their jobs."""
+    runs: dict[int, RunFinished] = {}
+
+    async def do(number: int) -> float | None:
+        runs[number] = await runner.measure(jobs[number])
+        return typical_cost(runs[number])
+
+    with contextlib.suppress(CapReached):
+        await work_through(do, range(len(jobs)), runner.budget, concurrency=slots)
+    return [runs[number] for number in sorted(runs)]
 
 
 def check_has_entries(project: Project) -> None:

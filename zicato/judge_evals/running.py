@@ -155,7 +155,7 @@ def _opened(
         home.mkdir(exist_ok=True)
         with contextlib.closing(Journal(home)) as journal:
             store = ResultStore(journal, budget)
-            budget.usd += sum(call.usd for call in store.spent)  # the cap is for the whole eval
+            budget.count_earlier(store.spent)  # the cap is for the whole eval
             _take_over_ledger(ledger, store)
             if store.results:
                 judgements = len(store.results)
@@ -210,13 +210,11 @@ class _ModelJudging:
         try:
             if self.budget.is_capped:
                 require_prices(self.gateway, self.gateway.specs)
-            error = await work_through(
+            await work_through(
                 self._send, requests, self.budget, concurrency=self.options.concurrency
             )
         finally:
             await self.gateway.close()
-        if error:
-            raise error
 
     async def _send(self, request: _PlannedRequest) -> float | None:
         cases = [judged for bundle in request.bundles for judged in bundle]

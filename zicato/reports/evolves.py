@@ -1,23 +1,15 @@
 """Evolves as the journal tells them, each over all its restarts."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from zicato.base.text import one_line
 from zicato.reports.costs import cost_text
 from zicato.reports.figures import work_done
-from zicato.runner.budget import latest_spending
-from zicato.workspace.history import History
-from zicato.workspace.records import (
-    Caps,
-    ChampionChanged,
-    EvolveFinished,
-    EvolveStarted,
-    GateClosed,
-    Record,
-    Unproven,
-)
+from zicato.runner.budget import evolve_budget
+from zicato.workspace.history import EvolveRecords
+from zicato.workspace.records import Caps, ChampionChanged, GateClosed, Unproven
 from zicato.workspace.store import Epoch
 
 State = Literal["running", "interrupted", "finished"]
@@ -56,32 +48,21 @@ class Evolve:
         return f"{work}, {cost_text(self.usd, self.uncounted)}"
 
     @property
+    def promoted(self) -> bool:
+        return any(gate.decision == "promoted" for gate in self.gates)
+
+    @property
     def failed(self) -> bool:
         return self.stop_reason in ("error", "refused", "system_error")
 
 
-@dataclass
-class _Span:
-    """One evolve's records, less those of runs and of the time between its restarts."""
-
-    champion: str
-    records: list[Record] = field(default_factory=list)
-    seconds: float = 0.0
-
-    @property
-    def end(self) -> EvolveFinished | None:
-        return last if isinstance(last := self.records[-1], EvolveFinished) else None
-
-
 def evolves(epoch: Epoch, holder: str | None = None) -> list[Evolve]:
     """Oldest first. `holder` has the lock, which tells a running evolve from a killed one."""
-    spans = _spans(epoch)
-    return [_evolve(epoch, span, span is spans[-1], holder) for span in spans]
+    return [_evolve(epoch, own, holder) for own in epoch.history.evolves]
 
 
 def latest_evolve(epoch: Epoch, holder: str | None = None) -> Evolve | None:
-    spans = _spans(epoch)
-    return _evolve(epoch, spans[-1], True, holder) if spans else None
+    return _evolve(epoch, epoch.history.evolve, holder) if epoch.history.evolves else None
 
 
 def cause(evolve: Evolve) -> str:
@@ -107,43 +88,24 @@ def next_commands(stop_reason: str, caps: Caps) -> tuple[str, ...]:
     return _ADVICE.get(stop_reason, ("evolve",))
 
 
-def _spans(epoch: Epoch) -> list[_Span]:
-    spans: list[_Span] = []
-    so_far = History()
-    for record in epoch.outline.records:
-        so_far.add(record)
-        if isinstance(record, EvolveStarted):
-            if not (spans and record.resumes):
-                spans.append(_Span(so_far.champion))
-            spans[-1].records.append(record)
-        elif spans and not spans[-1].end:
-            spans[-1].seconds += record.at - spans[-1].records[-1].at
-            spans[-1].records.append(record)
-    return spans
-
-
-def _evolve(epoch: Epoch, span: _Span, is_latest: bool, holder: str | None) -> Evolve:
-    end = span.end
-    starts = [record for record in span.records if isinstance(record, EvolveStarted)]
-    gates = [record for record in span.records if isinstance(record, GateClosed)]
-    unproven = [record for record in span.records if isinstance(record, Unproven)]
-    changes = [record for record in span.records if isinstance(record, ChampionChanged)]
-    winners = [gate.challenger for gate in gates if gate.decision == "promoted"]
-    state: State = "finished" if end and not end.interrupted else "interrupted"
-    ended_at = span.records[-1].at
-    seconds = span.seconds
-    may_run = is_latest and not end and not epoch.outline.closed
-    if may_run and (holder or "").startswith("zicato evolve"):
-        state = "running"
-        seconds += time.time() - ended_at
+def _evolve(epoch: Epoch, own: EvolveRecords, holder: str | None) -> Evolve:
+    end = own.end
+    is_open = own is epoch.history.evolve and not end
     # Only the latest has its last runs at the journal's end; an earlier one has its checkpoints.
-    spent = end or latest_spending(epoch.journal.tail() if is_latest else span.records)[0]
+    budget, active_at = evolve_budget(own, epoch.journal.runs_since_checkpoint() if is_open else ())
+    spent = end or budget
+    promotions = own.promotions()
+    state: State = "finished" if own.is_finished else "interrupted"
+    seconds = budget.earlier_seconds
+    if is_open and not epoch.history.closed and (holder or "").startswith("zicato evolve"):
+        state = "running"
+        seconds += time.time() - active_at
     return Evolve(
         state=state,
-        started_at=starts[0].at,
-        ended_at=time.time() if is_latest and not end else ended_at,
+        started_at=own.records[0].at,
+        ended_at=time.time() if is_open else own.records[-1].at,
         seconds=round(seconds, 2),
-        caps=starts[-1].caps,
+        caps=budget.caps,
         runs=spent.runs,
         unmeasured=spent.unmeasured,
         proposals=spent.proposals,
@@ -151,8 +113,8 @@ def _evolve(epoch: Epoch, span: _Span, is_latest: bool, holder: str | None) -> E
         uncounted=tuple(spent.uncounted),
         stop_reason=end.stop_reason if end else "",
         detail=end.detail if end else "",
-        champion=winners[-1] if winners else span.champion,
-        gates=gates,
-        unproven=unproven[-1] if unproven else None,
-        change=changes[-1] if changes else None,
+        champion=promotions[-1].challenger if promotions else own.first_champion,
+        gates=own.all(GateClosed),
+        unproven=own.last(Unproven),
+        change=own.last(ChampionChanged),
     )

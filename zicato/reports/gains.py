@@ -11,6 +11,12 @@ from zicato.workspace.known_edits import EditStep, KnownEdits
 from zicato.workspace.records import GateClosed, RunCost
 
 
+@dataclass(frozen=True)
+class Saving:
+    share: float
+    unit: str  # dollars, or tokens if the runs had no price
+
+
 @dataclass(frozen=True, kw_only=True)
 class Gain:
     """What one gate measured, or a chain of them."""
@@ -26,6 +32,7 @@ class Gain:
     loss_after: float | None
     cost_before: RunCost | None
     cost_after: RunCost | None
+    saving: Saving | None  # only if a gate promoted for cost
     score_gain: Estimate | None
     holdout_score_gain: Estimate | None
     gain: Estimate | None  # the fall in loss
@@ -41,14 +48,17 @@ def gain_of(ids: Collection[str], known: KnownEdits, epoch_id: str) -> Gain | No
     chain = [gate for _, gate in won]
     first = chain[0]
     last = chain[-1]
-    worst = won[-1][0].epoch.scoring.worst_loss
+    first_step = won[0][0]
+    last_step = won[-1][0]
+    worst = last_step.epoch.scoring.worst_loss
+    is_for_cost = any(step.epoch.scoring.objective == "cost" for step, _ in won)
     score_gain = _added([gate.score_gain for gate in chain])
     gain = _added([gate.gain for gate in chain])
     score_before = first.champion_score
     loss_before = first.champion_loss
-    if won[0][0].epoch.id != won[-1][0].epoch.id:  # the first gate ran another board, or agent
-        score_before = _less(last.challenger_score, score_gain, 1)
-        loss_before = _less(last.challenger_loss, gain, -1)
+    if first_step.epoch.id != last_step.epoch.id:  # the first gate ran another board, or agent
+        score_before = _before(last.challenger_score, score_gain.value if score_gain else None)
+        loss_before = _before(last.challenger_loss, -gain.value if gain else None)
 
     def name(step: EditStep, generation: str) -> str:
         return generation if step.epoch.id == epoch_id else f"{step.epoch.id}/{generation}"
@@ -56,8 +66,8 @@ def gain_of(ids: Collection[str], known: KnownEdits, epoch_id: str) -> Gain | No
     # One gate's interval is bounded already, and allows for luck in the champion's runs too.
     room = 1 - (score_before or 0) if len(chain) > 1 else 1
     return Gain(
-        champion=name(won[0][0], first.champion),
-        challenger=name(won[-1][0], last.challenger),
+        champion=name(first_step, first.champion),
+        challenger=name(last_step, last.challenger),
         gates=len(chain),
         pairs=sum(gate.pairs for gate in chain),
         others=sum(id not in ids for step, _ in won for id in step.generation.edits),
@@ -67,6 +77,7 @@ def gain_of(ids: Collection[str], known: KnownEdits, epoch_id: str) -> Gain | No
         loss_after=last.challenger_loss,
         cost_before=first.champion_cost,
         cost_after=last.challenger_cost,
+        saving=_saving(first.champion_cost, last.challenger_cost) if is_for_cost else None,
         score_gain=_at_most(score_gain, room),
         holdout_score_gain=_at_most(_added([gate.holdout_score_gain for gate in chain]), 1),
         gain=_at_most(gain, (loss_before or worst) if len(chain) > 1 else worst),
@@ -82,12 +93,26 @@ def gain_rows(gain: Gain) -> list[tuple[str, str]]:
     if gain.others:
         rows.append(("Together with", f"{count(gain.others, 'other edit')}"))
     rows += score_figures(gain.score_before, gain.score_after)
-    return [*rows, *gate_figures(gain), *cost_figures(gain.cost_before, gain.cost_after)]
+    rows += gate_figures(gain)
+    costs = cost_figures(gain.cost_before, gain.cost_after)
+    if saving := gain.saving:
+        return [("Saving", f"{saving.share:.0%} of a run's {saving.unit}"), *costs, *rows]
+    return [*rows, *costs]
+
+
+def _saving(before: RunCost | None, after: RunCost | None) -> Saving | None:
+    """None if a chain of gates has left the agent no cheaper."""
+    if not before or not after or not (before.usd or before.tokens):
+        return None
+    if before.usd:
+        saving = Saving(1 - after.usd / before.usd, "dollars")
+    else:
+        saving = Saving(1 - after.tokens / before.tokens, "tokens")
+    return saving if saving.share > 0 else None
 
 
 def _promotion(step: EditStep) -> GateClosed | None:
-    gates = step.epoch.outline.all(GateClosed)
-    won = (gate for gate in gates if gate.decision == "promoted")
+    won = step.epoch.history.promotions()
     return next((gate for gate in won if gate.challenger == step.generation.name), None)
 
 
@@ -109,5 +134,5 @@ def _at_most(estimate: Estimate | None, most: float) -> Estimate | None:
     return Estimate(min(estimate.value, most), min(estimate.low, most), min(estimate.high, most))
 
 
-def _less(after: float | None, gain: Estimate | None, sign: int) -> float | None:
-    return None if after is None or gain is None else max(0.0, after - sign * gain.value)
+def _before(after: float | None, change: float | None) -> float | None:
+    return None if after is None or change is None else max(0.0, after - change)

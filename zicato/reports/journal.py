@@ -44,7 +44,7 @@ def journal_text(epoch: Epoch) -> str:
     parts = [f"# Journal of {markdown(epoch.id)}"]
     if epoch.info.goal:
         parts.append(f"Goal: {markdown(redact(epoch.info.goal))}")
-    for note in notes(epoch.outline):
+    for note in notes(epoch.history):
         facts = [("When", moment(note.at)), *note.facts]
         parts.append(f"## {markdown(note.title)}")
         parts.append("\n".join(f"- {name}: {markdown(redact(text))}" for name, text in facts))
@@ -61,10 +61,11 @@ def close_epoch(epoch: Epoch, reason: str) -> None:
     # These are slow to load, and `zicato journal` can do without them.
     from zicato.reports.markdown import analysis_text
     from zicato.reports.report import gather
-    from zicato.runner.resuming import close_proposals, close_runs
+    from zicato.runner.paid import close_proposals, close_run
 
-    close_proposals(epoch)  # a killed evolve may have left some open
-    close_runs(epoch)
+    close_proposals(epoch)  # a killed evolve may have left proposals and runs open
+    for started in list(epoch.history.unfinished.values()):
+        epoch.record(close_run(epoch.journal, started, epoch.id))
     write_atomic(epoch.folder / "analysis.md", analysis_text(gather(epoch, [])).encode())
     epoch.record(records.EpochClosed(reason=reason))
     epoch.journal.close()

@@ -71,7 +71,7 @@ def _night(epoch: Epoch, evolve: Evolve, history: History | None) -> Night:
 def _outcome(evolve: Evolve) -> str:
     if evolve.change and evolve.change.regressed:
         return "fell"
-    if any(gate.decision == "promoted" for gate in evolve.gates):
+    if evolve.promoted:
         return "promoted"
     if evolve.failed:
         return "failed"

@@ -8,10 +8,10 @@ from zicato.base.redact import redact
 from zicato.contract.project import Project
 from zicato.reports.figures import points, with_interval
 from zicato.reports.gains import Gain, gain_of
+from zicato.workspace.applying import tree_diff
 from zicato.workspace.history import History
 from zicato.workspace.records import EditRecord, Refusal, Unproven
 from zicato.workspace.store import Epoch
-from zicato.workspace.taking import tree_diff
 from zicato.workspace.user_files import UserFiles
 
 _BASES = {
@@ -76,7 +76,7 @@ class UnprovenOffer:
 
 
 def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
-    history = epoch.outline
+    history = epoch.history
     name = None if epoch.id == latest.id else history.champion
     files = UserFiles(epoch, project.surface, name, latest)
     change = files.change()
@@ -91,7 +91,7 @@ def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
             edit_row(record, history, "promoted" if record.id in own else "carried")
             for record in change.added
         ],
-        removed=[edit_row(r, history, barred_why(r.id, latest.outline)) for r in change.removed],
+        removed=[edit_row(r, history, barred_why(r.id, latest.history)) for r in change.removed],
         deleted=[edit_row(record, history, "you removed it") for record in files.deleted],
         conflicts=[Refusal(diff=redact(diff), why=why) for diff, why in change.conflicts],
         diff=redact(tree_diff(project.source, project.surface.files(change.texts))),
@@ -101,7 +101,7 @@ def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
 
 def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> UnprovenOffer | None:
     """The latest unproven candidate, for as long as it has anything over champion and files."""
-    history = epoch.outline
+    history = epoch.history
     left = history.all(Unproven)[-1:]
     if not left or left[0].champion != history.champion:
         return None
@@ -109,7 +109,7 @@ def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> Unprov
     ids = set(history.generations[unproven.generation].edits)
     if ids in history.rejected_challengers():
         return None
-    ids -= latest.outline.banned
+    ids -= latest.history.banned
     if project:
         ids -= UserFiles(epoch, project.surface, unproven.generation, latest).held
     if not ids:

@@ -28,6 +28,7 @@ from zicato.reports.samples import (
     project_root,
 )
 from zicato.reports.verdict import Headline, verdict
+from zicato.workspace.applying import tree_diff
 from zicato.workspace.carrying import shown_tasks
 from zicato.workspace.history import History
 from zicato.workspace.known_edits import champions, epochs_up_to
@@ -39,7 +40,6 @@ from zicato.workspace.records import (
     Refusal,
 )
 from zicato.workspace.store import Epoch, Workspace
-from zicato.workspace.taking import tree_diff
 
 MAX_COLUMNS = 8
 
@@ -100,7 +100,7 @@ def gather(epoch: Epoch, epochs: list[Epoch], holder: str | None = None) -> Repo
         written_at=time.time(),
         champion=history.champion,
         applied=bool(edits and offer and not offer.changes_files),
-        verdict=verdict(history, evolve, offer, unproven),
+        verdict=verdict(epoch, evolve, offer, unproven),
         offer=offer,
         problems=problems,
         unproven=unproven,
@@ -155,11 +155,10 @@ def _sides(
 
     While no promotion is to be told of, they are the champion, twice, and the unproven candidate.
     """
-    won = [gate for gate in history.all(GateClosed) if gate.decision == "promoted"]
     # A champion that a rejection has just made has no runs yet; the one that it came from has.
     reigned = [name for name in measured if name in champions(history)] or measured
     after = history.champion if history.champion in measured else reigned[-1]
-    beaten = {gate.challenger: gate.champion for gate in won}.get(after)
+    beaten = {gate.challenger: gate.champion for gate in history.promotions()}.get(after)
     waits = bool(offer and offer.edits)
     if unproven and unproven.generation in measured and not (waits and beaten in measured):
         return after, after, unproven.generation

@@ -11,14 +11,13 @@ from zicato.contract.board import Board
 from zicato.contract.scoring import Scoring
 from zicato.runner.budget import Budget
 from zicato.search.ending import Stop
-from zicato.workspace.history import History
+from zicato.workspace.history import EvolveRecords, History
 from zicato.workspace.records import (
     CUT_OFF,
     ChampionChanged,
     GateClosed,
     ProposalFinished,
     ProposalStarted,
-    Record,
     RunFinished,
     Stored,
     Unproven,
@@ -97,11 +96,9 @@ def evolve_result(
     begun: bool = True,
 ) -> EvolveResult:
     """The latest evolve, over all its restarts. The records are its own once it has `begun`."""
-    own = history.current_evolve() if begun else []
-    gates = [record for record in own if isinstance(record, GateClosed)]
-    left = [r for r in own if isinstance(r, Unproven) and r.champion == history.champion]
-    changed = [record for record in own if isinstance(record, ChampionChanged)]
-    winners = [history.generations[g.challenger] for g in gates if g.decision == "promoted"]
+    own = history.evolve if begun else EvolveRecords(history.champion)
+    left = [record for record in own.all(Unproven) if record.champion == history.champion]
+    winners = [history.generations[gate.challenger] for gate in own.promotions()]
     return EvolveResult(
         epoch=epoch,
         rolled=rolled,
@@ -109,8 +106,8 @@ def evolve_result(
         promoted=bool(winners),
         best=left[-1].generation if left else history.champion,
         unproven=left[-1] if left else None,
-        regressed=any(change.regressed for change in changed),
-        champion_changed=changed[-1] if changed else None,
+        regressed=any(change.regressed for change in own.all(ChampionChanged)),
+        champion_changed=own.last(ChampionChanged),
         notes=list(notes),
         proposer_error=_proposer_error(own),
         runs=budget.runs,
@@ -121,16 +118,14 @@ def evolve_result(
         seconds=round(budget.seconds, 2),
         stop_reason=stop.reason,
         detail=stop.detail,
-        gates=gates,
+        gates=own.all(GateClosed),
         changes=changes(history, [id for winner in winners for id in winner.edits]),
     )
 
 
-def _proposer_error(records: Sequence[Record]) -> str:
-    asked = {
-        r.number for r in records if isinstance(r, ProposalStarted) and r.proposer != "examples"
-    }
-    replies = [r for r in records if isinstance(r, ProposalFinished) and r.number in asked]
+def _proposer_error(evolve: EvolveRecords) -> str:
+    asked = {start.number for start in evolve.all(ProposalStarted) if start.proposer != "examples"}
+    replies = [reply for reply in evolve.all(ProposalFinished) if reply.number in asked]
     errors = [reply.error for reply in replies if reply.error != CUT_OFF]
     return errors[-1] if errors and all(errors) else ""
 
@@ -152,6 +147,7 @@ def measurement(
         weights = [board.by_id[i].weight for i in values]
         return mean_interval(means, 0, bound, weights) if values else None
 
+    expected = budget.expected or len(runs)
     return Measurement(
         epoch=epoch,
         candidate=candidate,
@@ -163,8 +159,7 @@ def measurement(
         usd=budget.usd,
         uncounted=list(budget.uncounted),
         seconds=round(budget.seconds, 2),
-        not_run=(budget.expected or len(runs)) - len(runs),
-        outage=budget.runs
-        > (budget.expected or len(runs)),  # only an outage makes a run be tried again
+        not_run=expected - len(runs),
+        outage=budget.runs > expected,  # only an outage makes a run be tried again
         results=list(runs),
     )

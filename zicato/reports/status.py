@@ -68,7 +68,7 @@ def status(workspace: Workspace) -> Status:
     if not epoch:
         found.commands = ("evolve",) if project else ("doctor",)
         return found
-    history = epoch.outline
+    history = epoch.history
     found.epoch = epoch.id
     found.closed = history.closed
     found.goal = epoch.info.goal
@@ -94,7 +94,7 @@ def status(workspace: Workspace) -> Status:
         found.barred = [row.diff for row in offer.removed]
         found.deleted = offer.deleted
         found.conflicts = offer.conflicts
-    told = verdict(history, found.evolve, offer, found.unproven)
+    told = verdict(epoch, found.evolve, offer, found.unproven)
     found.gain = told.gain
     found.alarm = told.alarm
     found.regressed = bool(told.alarm and told.alarm.regressed)

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 from zicato.base.text import count
-from zicato.gate.saving import CHEAPER
 from zicato.reports.evolves import Evolve, cause, next_commands
 from zicato.reports.figures import moment
 from zicato.reports.gains import Gain
 from zicato.reports.offer import Offer, UnprovenOffer
 from zicato.workspace.history import History
-from zicato.workspace.records import ChampionChanged, EditsRejected, GateClosed, RolledBack
+from zicato.workspace.records import ChampionChanged, EditsRejected, GateClosed, Record, RolledBack
+from zicato.workspace.store import Epoch
 
 _ENDINGS = {
     "running": "The evolve is still running.",
@@ -38,11 +38,11 @@ class Headline:
 
 
 def verdict(
-    history: History, evolve: Evolve | None, offer: Offer | None, candidate: UnprovenOffer | None
+    epoch: Epoch, evolve: Evolve | None, offer: Offer | None, candidate: UnprovenOffer | None
 ) -> Headline:
     """`offer` is None while the live files are not valid."""
-    title, why, tone = _headline(history, evolve, offer)
-    alarm = _alarm(history, evolve)
+    title, why, tone = _headline(epoch, evolve, offer)
+    alarm = _alarm(epoch.history, evolve)
     return Headline(
         title=title,
         why=" ".join(filter(None, [why, _ENDINGS.get(evolve.state) if evolve else ""])),
@@ -54,36 +54,24 @@ def verdict(
     )
 
 
-def _headline(history: History, evolve: Evolve | None, offer: Offer | None) -> tuple[str, str, str]:
+def _headline(epoch: Epoch, evolve: Evolve | None, offer: Offer | None) -> tuple[str, str, str]:
+    """Its title, its reason and its tone."""
+    history = epoch.history
     champion = history.champion
-    since = evolve.started_at if evolve else 0
-    turns = [
-        record
-        for record in history.records
-        if record.at >= since
-        and (
-            isinstance(record, RolledBack)
-            or (isinstance(record, EditsRejected) and record.champion and record.at > _end(evolve))
-            or (isinstance(record, GateClosed) and record.decision == "promoted")
-        )
-    ]
-    match turns[-1] if turns else None:
+    changes = _champion_changes(history, evolve)
+    match changes[-1] if changes else None:
         case RolledBack(banned=ids):
             barred = f"{count(len(ids), 'edit')} barred from being proposed again."
             return f"Rolled back to {champion}", barred, "warning"
         case EditsRejected(ids=ids):
             title = f"{champion} is the champion, less {count(len(ids), 'edit')} that you rejected"
             return title, "", "quiet"
+        case GateClosed(reason=reason) if epoch.scoring.objective == "cost":
+            return f"{champion} is cheaper, and was promoted", _sentence(reason), "good"
         case GateClosed():
-            won = [turn for turn in turns if isinstance(turn, GateClosed)]
+            won = [change for change in changes if isinstance(change, GateClosed)]
             edits = sum(len(history.generations[gate.challenger].edits) for gate in won)
             why = f"With {count(edits, 'edit')} it beat {won[0].champion} at the gate."
-            if won[-1].reason.startswith(CHEAPER):
-                return (
-                    f"{champion} is cheaper, and was promoted",
-                    f"{won[-1].reason.capitalize()}.",
-                    "good",
-                )
             return f"{champion} is better, and was promoted", why, "good"
     waits = offer and offer.edits
     if not evolve:
@@ -92,15 +80,28 @@ def _headline(history: History, evolve: Evolve | None, offer: Offer | None) -> t
     why = _sentence(cause(evolve))
     if waits:
         night = f"The latest evolve promoted nothing more. {why}".strip()
-        return f"{champion} is better than your files, and waits to be applied", night, "good"
+        better = "cheaper" if offer and offer.gain and offer.gain.saving else "better"
+        return f"{champion} is {better} than your files, and waits to be applied", night, "good"
     if evolve.failed:
         return "The evolve failed", why, "bad"
     so_far = " so far" if evolve.state == "running" else ""
     return f"Nothing promoted{so_far}; {champion} stays champion", why, "warning"
 
 
-def _end(evolve: Evolve | None) -> float:
-    return evolve.ended_at if evolve and evolve.stop_reason else 0
+def _champion_changes(history: History, evolve: Evolve | None) -> list[Record]:
+    """The promotions and rollbacks since the evolve began, and the rejections since it ended."""
+    started_at = evolve.started_at if evolve else 0
+    ended_at = evolve.ended_at if evolve and evolve.stop_reason else 0
+
+    def counts(record: Record) -> bool:
+        match record:
+            case RolledBack() | GateClosed(decision="promoted"):
+                return True
+            case EditsRejected(champion=str()):
+                return record.at > ended_at
+        return False
+
+    return [record for record in history.records if record.at >= started_at and counts(record)]
 
 
 def _sentence(text: str) -> str:
@@ -117,7 +118,7 @@ def _alarm(history: History, evolve: Evolve | None) -> Alarm | None:
         return None
     change = changes[-1]
     is_new = change.at >= evolve.started_at
-    won = [gate for gate in history.all(GateClosed) if gate.decision == "promoted"]
+    won = history.promotions()
     if not is_new and (not change.regressed or any(gate.at > change.at for gate in won)):
         return None
     moved = f"its loss went from {change.loss_before:.3f} to {change.loss_after:.3f}"
@@ -144,7 +145,7 @@ def _commands(
         return tuple(f"{verb} {offer.argument}".strip() for verb in ("diff", "apply"))
     if alarm and alarm.regressed:
         return ("profile",)
-    if not evolve or any(gate.decision == "promoted" for gate in evolve.gates):
+    if not evolve or evolve.promoted:
         return ("evolve",)
     if candidate and candidate.looks_better and evolve.state == "finished":
         return (f"diff {candidate.argument}", f"apply {candidate.argument}")

@@ -6,12 +6,11 @@
   hosted, or if the user gave the cap and the model is not plainly a local one.
 """
 
-import asyncio
-import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from zicato.base.errors import InvalidInput
@@ -19,6 +18,7 @@ from zicato.base.events import Usage
 from zicato.base.logs import log
 from zicato.contract.settings import DEFAULT_USD, NO_CAP
 from zicato.models.prices import is_hosted, is_local_model
+from zicato.workspace.history import EvolveRecords
 from zicato.workspace.records import (
     Caps,
     Checkpoint,
@@ -32,31 +32,24 @@ from zicato.workspace.records import (
     Spent,
 )
 
-RESUME_SECONDS = 12 * 3600
+if TYPE_CHECKING:
+    from zicato.runner.account import RunAccount
+
+RESUME_SECONDS = 12 * 3600  # a restart on the same night goes on, and the next night starts anew
 UNLIMITED = Caps(runs=NO_CAP, usd=NO_CAP)
 FIRST_RUNS = 3  # completed ones, before a job concludes what its runs are like
-# One run's limit is the larger of these two. They are set wide, since an abort is scored.
-RUN_SHARE = 0.1  # of the cap
-TIMES_THE_DEAREST = 5  # of the runs that have completed
-FIRST_RUN_SHARE = 0.5  # of the cap, while it is not known what a run costs
-# A harness may report its dollars at the end of a run, so a run gets this far without a price.
-UNPRICED_TOKENS = 500_000
 # The parts of what is left that are counted on, since later runs may be dearer or slower.
 USABLE_USD = 0.95
 USABLE_SECONDS = 0.9
-POLL_SECONDS = 0.05
 UNSEEN_AGENT = "the agent (no model call seen)"
 PROPOSER_COMMAND = "proposer.command"  # stands for the model of a coding agent
+_SIGNS_OF_WORK = (EvolveStarted, Checkpoint, RunStarted, ProposalStarted, EvolveFinished)
 _LIFT = "lift the cap with --max-usd inf"
 _REPORT = "session.record_usage(input_tokens, output_tokens, usd=…)"
 
 
 class OutOfBudget(Exception):
     """A cap has been reached. The argument is its name."""
-
-
-class RunTooCostly(Exception):
-    """One run has taken an unreasonable share of the dollar cap."""
 
 
 @dataclass
@@ -186,6 +179,14 @@ class Budget:
             case Spent():
                 self.proposer_usd += record.usd
 
+    def count_earlier(self, records: Iterable[Record]) -> None:
+        """For a job that resumes: what it had used and spent before it was stopped."""
+        for record in records:
+            self.count(record)
+            if isinstance(record, RunFinished | Spent):
+                self.usd += record.usd
+        self.pace = Pace()
+
     def charge(self, usage: Usage) -> None:
         """For a call outside any run. A run's calls go through its `RunAccount`."""
         self.usd += usage.usd or 0.0
@@ -263,117 +264,24 @@ class Budget:
         return self.run_usd / max(1, self.finished - self.unmeasured)
 
 
-class RunAccount:
-    """What one run spends of a budget."""
+def may_resume(stopped_at: float) -> bool:
+    """Whether a job that was cut short at this time goes on with what it left of its budget."""
+    return time.time() - stopped_at < RESUME_SECONDS
 
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
-        self.costs = budget.run_costs
-        self.costs.accounts.add(self)
-        self.usd = 0.0  # of the harness's calls, without those that grade it
-        self.own_requests = 0  # in flight from the agent's own clients
-        self._gateway_requests = 0
-        self._reports = 0
-        self._unpriced: list[Usage] = []
-        self._unpriced_tokens = 0
 
-    @property
-    def in_flight(self) -> int:
-        return self.own_requests + self._gateway_requests
+def evolve_budget(evolve: EvolveRecords, runs: Sequence[Record] = ()) -> tuple[Budget, float]:
+    """What an evolve has used over all its restarts, and when it was last at work.
 
-    def charge_harness(self, usage: Usage) -> None:
-        """For a call that the harness made, through zicato or by itself."""
-        usd = usage.usd or 0.0
-        self.usd += usd
-        self.budget.usd += usd
-        self.costs.dearest_request = max(self.costs.dearest_request or 0.0, usd)
-        self.costs.saw_the_agent |= usage.role == "agent"
-        if usage.usd is None:
-            self._unpriced.append(usage)
-            self._unpriced_tokens += usage.tokens
-            return
-        self.budget.priced |= usage.role == "agent"
-        if not (usage.url or usage.requested):
-            # A report by the harness or its framework covers the calls that zicato could not read.
-            # One of dollars with no tokens is also the price of the calls that it could.
-            self._unpriced = [
-                call
-                for call in self._unpriced
-                if call.role != usage.role or (call.tokens and usage.tokens)
-            ]
-            self._unpriced_tokens = sum(call.tokens for call in self._unpriced)
-
-    def may_request(self, in_flight: int) -> bool:
-        """Beside this many others. False: ask again soon. Raises once the run may send no more."""
-        if not self.budget.is_capped:
-            return True
-        left = self.budget.caps.usd - self.budget.usd - self.costs.reserved_usd
-        if not in_flight:
-            self.check()
-            return left > 0
-        # Requests side by side need room for all of them. Those in flight are never cut off.
-        each = self.costs.dearest_request
-        if each is None or self._must_stop():
-            return False
-        return each <= left and self.usd + in_flight * each <= self._limit()
-
-    @contextlib.asynccontextmanager
-    async def request(self, waiting: Callable[[bool], None]) -> AsyncIterator[None]:
-        """Around a request that the harness sends through zicato's gateway."""
-        while not self.may_request(self._gateway_requests):
-            waiting(not self._gateway_requests)  # the run's clock goes on while it waits for itself
-            await asyncio.sleep(POLL_SECONDS)
-        self._gateway_requests += 1
-        try:
-            yield
-        finally:
-            self._gateway_requests -= 1
-
-    def check_after_report(self) -> None:
-        """For spend that is told only after the fact, so that no request can be held back."""
-        self._reports += 1
-        if self._reports != self.costs.most_reports:  # a run that is likely done may finish
-            self.check()
-
-    def check(self) -> None:
-        """Raises RunTooCostly, or as `Budget.check_call` does."""
-        if self._unpriced_tokens > UNPRICED_TOKENS:
-            self._note_unpriced()
-        self.budget.check_call()
-        if self.usd > (limit := self._limit()):
-            raise RunTooCostly(
-                f"over the limit for one run, ${limit:.2f} of a cap of "
-                f"${self.budget.caps.usd:.2f}; if that is its true cost, raise --max-usd"
-            )
-
-    def close(self, *, completed: bool) -> None:
-        self.costs.accounts.discard(self)
-        # A run that broke off may have been about to report its dollars.
-        never_reports = not self.budget.priced and self.budget.finished >= FIRST_RUNS
-        self._note_unpriced(may_stop=completed or never_reports)
-        if completed:
-            self.costs.completed += 1
-            self.costs.dearest_run = max(self.costs.dearest_run, self.usd)
-            self.costs.most_reports = max(self.costs.most_reports, self._reports)
-
-    def _note_unpriced(self, *, may_stop: bool = True) -> None:
-        while self._unpriced:
-            self.budget.note_unpriced(self._unpriced.pop(), may_stop=may_stop)
-
-    def _must_stop(self) -> bool:
-        try:
-            self.check()
-        except (OutOfBudget, InvalidInput, RunTooCostly):
-            return True
-        return False
-
-    def _limit(self) -> float:
-        cap = self.budget.caps.usd
-        limit = FIRST_RUN_SHARE * cap
-        if self.costs.completed >= FIRST_RUNS:
-            limit = RUN_SHARE * cap
-        fair_share = cap / (self.budget.expected or NO_CAP)  # a job of few runs gives each more
-        return max(limit, TIMES_THE_DEAREST * max(self.costs.dearest_run, fair_share))
+    `runs` are the records of its runs since its last checkpoint, if they are known.
+    """
+    summed, later = evolve.since_checkpoint()
+    later += runs
+    # Other records can come from a later command, such as the end of a run that was killed.
+    active_at = max(record.at for record in [summed, *later] if isinstance(record, _SIGNS_OF_WORK))
+    budget = Budget.after(summed.spent or Spending(), summed.caps)
+    budget.count_earlier(later)
+    budget.earlier_seconds += active_at - summed.at
+    return budget, active_at
 
 
 def no_price(model: str) -> str:
@@ -399,35 +307,3 @@ def cannot_price(model: str, *, has_tokens: bool = True) -> str:
         f"report its cost in the harness with {_REPORT}, give a free model "
         f"usd_per_million = {{ input = 0, output = 0 }} under [models], or {_LIFT}"
     )
-
-
-def latest_spending(records: Iterable[Record]) -> tuple[Budget, float | None]:
-    """What the latest evolve has spent over all its restarts and, if it is unfinished, when.
-
-    `Journal.tail()` holds all the records that this needs.
-    """
-    budget = Budget()
-    running = False
-    unfinished = False
-    latest = 0.0
-    for record in records:
-        if isinstance(record, EvolveStarted | Checkpoint):
-            budget = Budget.after(record.spent or Spending(), record.caps)
-            running = True
-            unfinished = True
-            latest = record.at
-        elif getattr(record, "purpose", "") == "measure":
-            continue
-        # A killed run is closed by a later command, and is still this evolve's.
-        if running or isinstance(record, RunFinished):
-            budget.count(record)
-            budget.usd += record.usd if isinstance(record, RunFinished | Spent) else 0.0
-        if running and isinstance(record, RunStarted | ProposalStarted | EvolveFinished):
-            budget.earlier_seconds += max(0.0, record.at - latest)
-            latest = record.at
-        if isinstance(record, EvolveFinished):
-            running = False
-            unfinished = record.interrupted
-    budget.started = time.monotonic()
-    budget.pace = Pace()
-    return budget, latest if unfinished else None

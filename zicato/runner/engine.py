@@ -27,7 +27,8 @@ from zicato.models.calls import Call
 from zicato.models.failures import Failure
 from zicato.models.gateway import TRIES, BadReply, Caller, Gateway
 from zicato.models.throttle import Throttle
-from zicato.runner.budget import Budget, OutOfBudget, RunAccount, RunTooCostly
+from zicato.runner.account import RunAccount, RunTooCostly
+from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.emulator import emulate_user
 from zicato.runner.ledger import Ledger, reusable
 from zicato.runner.requests import Executor, RunRequest
@@ -134,7 +135,7 @@ class Runner:
         label = {key: getattr(job, key) for key in RunLabel.model_fields if hasattr(job, key)}
         seed = self.next_seed()
         kept = None
-        earlier = self.history.unmeasured.get((job.gate, job.pair, job.side))
+        earlier = self.history.unmeasured_run(job.gate, job.pair, job.side)
         if earlier and (kept := reusable(self.journal.events(earlier), job.entry)):
             # Only its grading failed, and the earlier run has paid for all of this.
             kept = [replace(e, usd=0.0) if isinstance(e, Usage) else e for e in kept]

@@ -155,18 +155,16 @@ class TrialJudging:
                 item.fault = f"the judge gave no usable answer: {error}"
             return None
 
-        try:
-            if self.store.budget.is_capped:
+        budget = self.store.budget
+        slots = battery.config.run.concurrency
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(judges.close)
+            if budget.is_capped:
                 require_prices(judges, judges.specs)
-            self._stopped = await work_through(
-                do,
-                waiting,
-                self.store.budget,
-                concurrency=battery.config.run.concurrency,
-                typical_usd=typical_usd,
-            )
-        finally:
-            await judges.close()
+            try:
+                await work_through(do, waiting, budget, concurrency=slots, typical_usd=typical_usd)
+            except ZicatoError as error:  # the trials so far are still reported
+                self._stopped = error
 
     def outcome(self, planned: Sequence[PlannedTrial]) -> BatteryOutcome:
         unmeasured = [
@@ -229,7 +227,7 @@ class BatteryRun:
         """What `run` would do. It calls no model and writes nothing."""
         fault = sandbox_fault() if self.options.sandbox else ""
         self._inspect_tool(confined=self.options.sandbox and not fault)
-        planned, _ = self._plan(History(self.journal.read()))
+        planned, _ = self._plan(self.journal.history())
         unpriced = self.battery.unpriced([*self.runtimes, *self.battery.config.judge.raters])
         return {
             "subject": self.battery.config.subject.name,
@@ -253,7 +251,7 @@ class BatteryRun:
         self._require_it_can_run()
         self._inspect_tool(confined=self.options.sandbox)
         with _writing(self.workspace, self.journal):
-            history = History(self.journal.read())
+            history = self.journal.history()
             planned, judging = self._plan(history)
             judging.write_checkpoint(planned)
             self.budget.expected = sum(item.trial is None for item in planned)

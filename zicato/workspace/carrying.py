@@ -15,7 +15,7 @@ def shown_tasks(epochs: Sequence[Epoch]) -> frozenset[str]:
     """The tasks that a proposer may ever have seen."""
     shown: set[str] = set()
     for epoch in epochs:
-        history = epoch.outline
+        history = epoch.history
         shown.update(task for record in history.all(TasksShown) for task in record.tasks)
         # The first release recorded ids, edit by edit.
         edits = [edit for proposal in history.all(ProposalFinished) for edit in proposal.edits]
@@ -46,12 +46,12 @@ def carry_runs(epochs: Sequence[Epoch], depth: int = EPOCHS_BACK) -> None:
 
 def _goes_on(old: Epoch, new: Epoch) -> bool:
     """Whether the new epoch starts from the old champion, and grades as the old one did."""
-    rolled = {part for opened in new.outline.all(EpochOpened) for part in opened.rolled}
+    rolled = {part for opened in new.history.all(EpochOpened) for part in opened.rolled}
     if not rolled or not rolled <= {"board", "brief"} or old.code != new.code:
         return False
     if old.info.checks != new.info.checks or old.board.disable_drift != new.board.disable_drift:
         return False
-    return old.surface(old.outline.champion).texts == new.surface("v0").texts
+    return old.surface(old.history.champion).texts == new.surface("v0").texts
 
 
 def _is_same(old: Entry | None, new: Entry) -> bool:

@@ -35,7 +35,7 @@ def changed_parts(epoch: Epoch, project: Project) -> list[str]:
 
 def _is_known_source(epoch: Epoch, live: Surface) -> bool:
     """Whether the files are as the epoch found them, but for edits that its champions have had."""
-    if epoch.outline.all(EditsRestored):  # the files now have an edit that the champion lost
+    if epoch.history.all(EditsRestored):  # the files now have an edit that the champion lost
         return False
     if _digest(live) == epoch.info.source_digest:
         return True
@@ -123,7 +123,7 @@ def _dated(name: str) -> str:
 
 def _carry(previous: Epoch, project: Project) -> tuple[Tree, EpochOpened]:
     """The files that the new v0 has over the user's, and what the new epoch is to remember."""
-    history = previous.outline
+    history = previous.history
     files = UserFiles(previous, project.surface)
     change = files.change()
     texts = texts_of(project.surface) | change.texts

@@ -8,11 +8,13 @@ from typing import TypeVar
 from zicato.base.estimate import Estimate
 from zicato.workspace.records import (
     ChampionChanged,
+    Checkpoint,
     EditRecord,
     EditsRejected,
     EditsRestored,
     EpochClosed,
     EpochOpened,
+    EvolveFinished,
     EvolveStarted,
     GateClosed,
     GateOpened,
@@ -29,6 +31,7 @@ from zicato.workspace.records import (
 )
 
 R = TypeVar("R", bound=Record)
+GatePlace = tuple[int | None, int | None, Side | None]  # a run's gate, pair and side
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,59 @@ class EarlierPair:
     runs: dict[Side, str]
 
 
-class History:
-    def __init__(self, records: Iterable[Record] = (), counter: int = 0) -> None:
+class RecordList:
+    """Records in their order, but for those of runs."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.records = list(records)
+
+    def all(self, cls: type[R]) -> list[R]:
+        return [record for record in self.records if type(record) is cls]
+
+    def last(self, cls: type[R]) -> R | None:
+        return next((record for record in reversed(self.records) if type(record) is cls), None)
+
+    def promotions(self) -> list[GateClosed]:
+        return [gate for gate in self.all(GateClosed) if gate.decision == "promoted"]
+
+
+class EvolveRecords(RecordList):
+    """One evolve, over all its restarts."""
+
+    def __init__(self, first_champion: str, records: Iterable[Record] = ()) -> None:
+        super().__init__(records)
+        self.first_champion = first_champion
+
+    def since_checkpoint(self) -> tuple[EvolveStarted | Checkpoint, list[Record]]:
+        """The last record that sums up its spending, and those after it."""
+        later: list[Record] = []
+        for record in reversed(self.records):
+            if isinstance(record, EvolveStarted | Checkpoint):
+                return record, later[::-1]
+            later.append(record)
+        raise LookupError("the evolve has no start on record")
+
+    @property
+    def end(self) -> EvolveFinished | None:
+        """None while it runs, and after a kill."""
+        last = self.records[-1] if self.records else None
+        return last if type(last) is EvolveFinished else None
+
+    @property
+    def is_finished(self) -> bool:
+        """If not, the next evolve may resume it."""
+        return self.end is not None and not self.end.interrupted
+
+
+class History(RecordList):
+    def __init__(
+        self,
+        records: Iterable[Record] = (),
+        counter: int = 0,
+        unread_runs: Iterable[RunFinished] = (),
+    ) -> None:
+        """`unread_runs` finished before any run in `records`, and are read only if needed."""
+        super().__init__()
         self.counter = counter  # runs and proposals ever started; it never resets
         self.champion = "v0"
         self.closed = False
@@ -51,7 +105,7 @@ class History:
         self.banned: set[str] = set()
         self.rejections: dict[str, str] = {}  # why the user banned an edit
         self.open_gate: GateOpened | None = None
-        self.runs: list[RunFinished] = []
+        self.evolves: list[EvolveRecords] = []
         self.gates: dict[int, GateOpened] = {}
         self.first_current_run = 0  # those before it were made before the champion changed
         # From earlier epochs; see carrying.py.
@@ -59,8 +113,9 @@ class History:
         self.carried_leader: tuple[str, ...] = ()
         self.carried_pairs: list[EarlierPair] = []
         self.unfinished: dict[str, RunStarted] = {}
-        self.unmeasured: dict[tuple[object, ...], RunFinished] = {}  # by gate, pair and side
-        self.records: list[Record] = []  # all but those of runs
+        self._unread_runs = unread_runs
+        self._runs: list[RunFinished] = []
+        self._unmeasured: dict[GatePlace, RunFinished] = {}
         for record in records:
             self.add(record)
 
@@ -72,9 +127,7 @@ class History:
                 return
             case RunFinished():
                 self.unfinished.pop(record.run_id, None)
-                self.runs.append(record)
-                if record.gate is not None and record.loss is None:
-                    self.unmeasured[record.gate, record.pair, record.side] = record
+                self._add_run(record)
                 return
             case ProposalStarted():
                 self.counter += 1
@@ -114,18 +167,52 @@ class History:
             case EpochClosed():
                 self.closed = True
         self.records.append(record)
+        self._add_to_evolve(record)
 
-    def all(self, cls: type[R]) -> list[R]:
-        return [record for record in self.records if isinstance(record, cls)]
+    def _add_run(self, run: RunFinished) -> None:
+        self._runs.append(run)
+        if run.gate is not None and run.loss is None:
+            self._unmeasured[run.gate, run.pair, run.side] = run
+
+    def _add_to_evolve(self, record: Record) -> None:
+        if type(record) is EvolveStarted:
+            # An evolve that began in an earlier epoch is a new one here.
+            if not (record.resumes and self.evolves):
+                self.evolves.append(EvolveRecords(self.champion))
+            self.evolves[-1].records.append(record)
+        elif self.evolves and not self.evolves[-1].end:
+            self.evolves[-1].records.append(record)
+
+    def _read_runs(self) -> None:
+        if self._unread_runs:
+            runs = [*self._unread_runs, *self._runs]
+            self._unread_runs = ()
+            self._runs = []
+            for run in runs:
+                self._add_run(run)
+
+    @property
+    def runs(self) -> list[RunFinished]:
+        """The finished runs. In a long journal, the first use of this takes a while."""
+        self._read_runs()
+        return self._runs
+
+    def unmeasured_run(
+        self, gate: int | None, pair: int | None, side: Side | None
+    ) -> RunFinished | None:
+        """The latest run at this place in a gate that could not be measured."""
+        if gate is None:
+            return None
+        self._read_runs()
+        return self._unmeasured.get((gate, pair, side))
+
+    @property
+    def evolve(self) -> EvolveRecords:
+        """The latest evolve. With no start on record, as in a simulation, it has every record."""
+        return self.evolves[-1] if self.evolves else EvolveRecords("v0", self.records)
 
     def current_evolve(self) -> list[Record]:
-        """The records of the latest evolve, over all its restarts, but for those of its runs."""
-        starts = [
-            position
-            for position, record in enumerate(self.records)
-            if isinstance(record, EvolveStarted) and not record.resumes
-        ]
-        return self.records[starts[-1] if starts else 0 :]
+        return self.evolve.records
 
     def lineage(self, generation: str) -> tuple[str, ...]:
         """Every edit between v0 and a generation."""

@@ -13,6 +13,7 @@ from zicato.base.events import Event, parse_event
 from zicato.base.files import write_atomic
 from zicato.base.logs import log
 from zicato.base.redact import redact_fields
+from zicato.workspace.history import History, R
 from zicato.workspace.index import UNREADABLE, Index, whole_lines
 from zicato.workspace.records import (
     RECORDS,
@@ -92,33 +93,39 @@ class Journal:
 
     def read(self, *types: type[Record]) -> Iterator[Record]:
         """Every record or, much more quickly, those of some types."""
-        if types:
-            found = self._at(self._offsets(*types))
-            yield from (record for record in found if isinstance(record, types))
-            return
-        with self._opened() as file:
-            yield from self._parsed(whole_lines(file, 0))
+        if not types:
+            return self._from(0)
+        by_type = self.index().offsets
+        names = [UNREADABLE, *map(_name, types)]  # reading a damaged line gives its warning
+        offsets = sorted(offset for name in names for offset in by_type[name])
+        return (record for record in self._at(Record, offsets) if isinstance(record, types))
 
-    def outline(self) -> list[Record]:
-        """Every record but those of the runs that have finished."""
-        types = [cls for cls in RECORDS.values() if cls not in (RunStarted, RunFinished)]
-        offsets = [*self._offsets(*types), *self._index.open_runs.values()]
-        return list(self._at(sorted(offsets)))
-
-    def tail(self) -> Iterator[Record]:
-        """The records from the last one that sums up the spending so far."""
+    def history(self, counter: int = 0) -> History:
+        """`counter` is the history's counter before this journal's first record."""
         offsets = self.index().offsets
-        marks = [offset for cls in (Checkpoint, EvolveStarted) for offset in offsets[_name(cls)]]
-        with self._opened() as file:
-            yield from self._parsed(whole_lines(file, max(marks, default=0)))
+        open_runs = self._index.open_runs.values()
+        kinds = offsets.keys() - {_name(RunStarted), _name(RunFinished)}
+        others = [offset for kind in kinds for offset in offsets[kind]]
+        # The starts of the finished runs are only counted, and their ends are read on first use.
+        counter += len(offsets[_name(RunStarted)]) - len(open_runs)
+        finished = self._at(RunFinished, offsets[_name(RunFinished)].copy())
+        return History(self._at(Record, sorted([*others, *open_runs])), counter, finished)
 
-    def last(self, cls: type[Record], most: int) -> Iterator[Record]:
+    def runs_since_checkpoint(self) -> list[Record]:
+        """The starts and ends of the latest evolve's runs that no record sums up yet."""
+        offsets = self.index().offsets
+        sums = [offset for cls in (Checkpoint, EvolveStarted) for offset in offsets[_name(cls)]]
+        later = self._from(max(sums, default=0))
+        return [run for run in later if isinstance(run, RunLabel) and run.purpose != "measure"]
+
+    def last(self, cls: type[R], most: int) -> Iterator[R]:
         """The latest records of a type, oldest first."""
-        return self._at(self.index().offsets[_name(cls)][-most:])
+        return self._at(cls, self.index().offsets[_name(cls)][-most:])
 
-    def count(self, *types: type[Record]) -> int:
-        offsets = self.index().offsets
-        return sum(len(offsets[_name(cls)]) for cls in types)
+    @property
+    def has_damage(self) -> bool:
+        """Whether this command has met a damaged line, or an earlier one has set one aside."""
+        return bool(self.damaged) or self._aside.path.exists()
 
     def index(self) -> Index:
         with self._opened() as file:
@@ -181,15 +188,14 @@ class Journal:
         except FileNotFoundError:
             return io.BytesIO()
 
-    def _offsets(self, *types: type[Record]) -> list[int]:
-        """Of the lines of these types, and of those that may have been."""
-        offsets = self.index().offsets
-        names = [UNREADABLE, *map(_name, types)]
-        return sorted(offset for name in names for offset in offsets[name])
-
-    def _at(self, offsets: Iterable[int]) -> Iterator[Record]:
+    def _from(self, offset: int) -> Iterator[Record]:
         with self._opened() as file:
-            yield from self._parsed((file.seek(offset), file.readline()) for offset in offsets)
+            yield from self._parsed(whole_lines(file, offset))
+
+    def _at(self, cls: type[R], offsets: Iterable[int]) -> Iterator[R]:
+        with self._opened() as file:
+            lines = ((file.seek(offset), file.readline()) for offset in offsets)
+            yield from (record for record in self._parsed(lines) if isinstance(record, cls))
 
     def _parsed(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Record]:
         for offset, line in lines:

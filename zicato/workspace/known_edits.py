@@ -16,7 +16,6 @@ from zicato.workspace.records import (
     Applied,
     EditRecord,
     EditsRejected,
-    GateClosed,
     Generation,
     RolledBack,
 )
@@ -34,11 +33,11 @@ class EditStep:
 
     @cached_property
     def records(self) -> list[EditRecord]:
-        return [self.epoch.outline.edits[id] for id in self.generation.edits]
+        return [self.epoch.history.edits[id] for id in self.generation.edits]
 
     @cached_property
     def parent(self) -> Surface:
-        parent = self.epoch.outline.generations[str(self.generation.parent)]
+        parent = self.epoch.history.generations[str(self.generation.parent)]
         return surface_at(self.epoch, parent.commit)
 
     def texts_with(self, ids: Collection[str]) -> dict[str, str]:
@@ -157,7 +156,7 @@ def full_id(given: str, ids: Collection[str]) -> str:
 
 
 def _promoted(history: History) -> set[str]:
-    return {gate.challenger for gate in history.all(GateClosed) if gate.decision == "promoted"}
+    return {gate.challenger for gate in history.promotions()}
 
 
 def _restored(history: History) -> set[str]:
@@ -167,7 +166,7 @@ def _restored(history: History) -> set[str]:
 
 
 def _steps(epoch: Epoch, also: str | None = None) -> list[EditStep]:
-    history = epoch.outline
+    history = epoch.history
     names = {also, *(record.generation for record in history.all(Applied))}
     for generation in reversed(history.generations.values()):
         if generation.name in names:

@@ -27,7 +27,7 @@ def note_files(epoch: Epoch, live: Surface) -> list[EditRecord]:
     """`follow_files`, for a caller that has the latest epoch open."""
     files = UserFiles(epoch, live)
     deleted = files.deleted
-    back = [id for id, why in epoch.outline.rejections.items() if why == DELETED]
+    back = [id for id, why in epoch.history.rejections.items() if why == DELETED]
     if back := [id for id in back if id in files.held]:
         epoch.record(EditsRestored(ids=tuple(back)))
     applied = None
@@ -57,7 +57,7 @@ def reject(
         epoch = workspace.epoch()
         note_files(epoch, project.surface)
         files = UserFiles(epoch, project.surface)
-        records = epoch.outline.edits | files.known.records
+        records = epoch.history.edits | files.known.records
         if unless_applied:
             chosen = {record.id for record in files.pending if record.id in ids}
         else:
@@ -93,7 +93,7 @@ class Reduced:
 def without_edits(
     epoch: Epoch, known: KnownEdits, start: Generation, ids: Collection[str]
 ) -> Reduced:
-    history = epoch.outline
+    history = epoch.history
     lineage = history.lineage(start.name)
     surface = surface_at(epoch, start.commit)
     leaving = (known.held(texts_of(surface)) | set(lineage)).intersection(ids)
@@ -129,6 +129,6 @@ def _record(epoch: Epoch, edits: Sequence[EditRecord], why: str, reduced: Reduce
         ids=tuple(record.id for record in edits),
         edits=tuple(edits),
         why=why,
-        champion=None if name == epoch.outline.champion else name,
+        champion=None if name == epoch.history.champion else name,
     )
     epoch.record(rejection)

@@ -15,7 +15,6 @@ from zicato.workspace.records import (
     EpochInfo,
     EpochOpened,
     EvolveFinished,
-    EvolveStarted,
     GateClosed,
     GateOpened,
     Generation,
@@ -34,16 +33,19 @@ def begins_well(records: Sequence[Record]) -> bool:
     return [type(record) for record in records[:2]] == [EpochOpened, Generation]
 
 
-def mended_history(journal: Journal, records: Sequence[Record], stored: Generations) -> History:
+def mended_history(journal: Journal, stored: Generations, counter: int) -> History:
     """The history of a journal that has lost records, in which nothing refers to a lost one.
 
     The journal's file is left as it is, so a line that is repaired by hand counts again.
     """
+    records = list(journal.read())
+    if not begins_well(records) and not journal.damaged:
+        journal.note_lost_start()
     history = History()
     for record in _with_generations(records, stored.of_epoch(journal.folder.name)):
         for mended in _mended(record, history):
             history.add(mended)
-    history.counter = _next_number(journal, history)
+    history.counter = max(counter, _next_number(journal, history))
     return history
 
 
@@ -82,9 +84,7 @@ def _mended(record: Record, history: History) -> Iterator[Record]:
     gate = history.open_gate
     match record:
         case RunLabel():
-            has_gate = record.gate is None or any(
-                opened.number == record.gate for opened in history.all(GateOpened)
-            )
+            has_gate = record.gate is None or record.gate in history.gates
             if not has_gate or known(record.edits) != record.edits:
                 return
         case Generation():
@@ -100,7 +100,7 @@ def _mended(record: Record, history: History) -> Iterator[Record]:
         case GateClosed() if not (gate and gate.number == record.number):
             sides = record.model_dump(include={"number", "champion", "challenger", "alpha", "at"})
             yield GateOpened(**sides, pairs=())
-        case EvolveFinished() if gate and record.promoted and not _has_promoted(history):
+        case EvolveFinished() if gate and record.promoted and not history.evolve.promotions():
             yield _lost_promotion(gate, record.at)
     yield record
 
@@ -109,16 +109,6 @@ def _lost_promotion(gate: GateOpened, at: float) -> GateClosed:
     sides = gate.model_dump(include={"number", "champion", "challenger", "alpha"})
     reason = "its record is lost, but later records show the promotion"
     return GateClosed(**sides, decision="promoted", reason=reason, at=at)
-
-
-def _has_promoted(history: History) -> bool:
-    """Whether a promotion is on record for the current evolve."""
-    for record in reversed(history.records):
-        if isinstance(record, EvolveStarted) and not record.resumes:
-            break
-        if isinstance(record, GateClosed) and record.decision == "promoted":
-            return True
-    return False
 
 
 def _next_number(journal: Journal, history: History) -> int:

@@ -4,7 +4,7 @@ from zicato.base.errors import InvalidInput
 from zicato.contract.project import Project
 from zicato.surface.merge import Conflicts
 from zicato.workspace.known_edits import EditStep, KnownEdits, champions
-from zicato.workspace.records import GateClosed, RolledBack
+from zicato.workspace.records import RolledBack
 from zicato.workspace.rejecting import follow_files, without_edits
 from zicato.workspace.store import Epoch, Workspace
 
@@ -18,17 +18,17 @@ def roll_back(
             follow_files(workspace, project)
         epochs = workspace.epochs()
         latest = epochs[-1]
-        history = latest.outline
+        history = latest.history
         start = history.generations[history.champion]
         promotions = _promotions(epochs)
         if name:
             home, target = workspace.generation(name)
-            if target.name not in champions(home.outline):
+            if target.name not in champions(home.history):
                 raise InvalidInput(
                     f"{target.name} was never the champion; choose v0 or a promoted one"
                 )
             later = [step for step in promotions if step.epoch.info.number >= home.info.number]
-            undone = _edits(later) - set(home.outline.lineage(target.name))
+            undone = _edits(later) - set(home.history.lineage(target.name))
             start = target if home.id == latest.id else start
         else:
             undone = _edits(promotions[-1:])
@@ -46,13 +46,12 @@ def roll_back(
 
 def _promotions(epochs: list[Epoch]) -> list[EditStep]:
     """The promotions of which something still stands, oldest first."""
-    history = epochs[-1].outline
+    history = epochs[-1].history
     gone = history.banned - set(history.lineage(history.champion))
     steps = [
-        EditStep(epoch, epoch.outline.generations[gate.challenger])
+        EditStep(epoch, epoch.history.generations[gate.challenger])
         for epoch in epochs
-        for gate in epoch.outline.all(GateClosed)
-        if gate.decision == "promoted"
+        for gate in epoch.history.promotions()
     ]
     return [step for step in steps if not gone.issuperset(step.generation.edits)]
 

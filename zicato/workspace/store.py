@@ -4,10 +4,9 @@ import contextlib
 import itertools
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 import orjson
 
@@ -22,17 +21,12 @@ from zicato.surface.points import Surface
 from zicato.workspace.generations import Generations
 from zicato.workspace.history import History
 from zicato.workspace.journal import Journal
-from zicato.workspace.records import (
-    EpochInfo,
-    Generation,
-    Record,
-    RunFinished,
-    RunStarted,
-)
+from zicato.workspace.records import EpochInfo, Generation, Record, RunFinished
 from zicato.workspace.repair import SET_ASIDE, begins_well, mended_history, rebuild_info
 
 FORMAT = "1"
 LOCK_SECONDS = 0.2  # `busy` takes the lock for an instant, and a writer must outwait that
+LATEST_RUNS = 5000  # enough to tell what a run costs and how noisy it is, and quick to read
 _OWN = (
     "format",
     "lock",
@@ -83,40 +77,21 @@ class Epoch:
 
     @cached_property
     def history(self) -> History:
-        return self._fold(self.journal.read, self.info.counter)
-
-    @property
-    def outline(self) -> History:
-        """The history, perhaps without its finished runs, which makes it much quicker to read."""
-        return self.history if "history" in vars(self) else self._outline
-
-    @cached_property
-    def _outline(self) -> History:
-        records = self.journal.outline()
-        unfinished = sum(isinstance(record, RunStarted) for record in records)
-        finished = self.journal.count(RunStarted) - unfinished
-        return self._fold(lambda: records, self.info.counter + finished)
-
-    def _fold(self, read: Callable[[], Iterable[Record]], counter: int) -> History:
-        history = History(read(), counter)
-        if begins_well(history.records) and not self.journal.damaged:
+        history = self.journal.history(self.info.counter)
+        if begins_well(history.records) and not self.journal.has_damage:
             return history
-        if not self.journal.damaged:
-            self.journal.note_lost_start()
-        mended = mended_history(self.journal, list(read()), self.generations)
-        mended.counter = max(mended.counter, history.counter)
-        return mended
+        return mended_history(self.journal, self.generations, history.counter)
 
-    def latest_runs(self, most: int = 5000) -> list[RunFinished]:
-        return cast(list[RunFinished], list(self.journal.last(RunFinished, most)))
+    def latest_runs(self, most: int = LATEST_RUNS) -> list[RunFinished]:
+        return list(self.journal.last(RunFinished, most))
 
     def record(self, record: Record) -> None:
-        history = self.outline
+        history = self.history  # read first, or it would hold the record twice
         self.journal.append(record)
         history.add(record)
 
     def surface(self, generation: str) -> Surface:
-        commit = self.outline.generations[generation].commit
+        commit = self.history.generations[generation].commit
         return Surface(self.generations.tree(commit), self.info.rules)
 
 
@@ -185,10 +160,10 @@ class Workspace:
         """`vN` in the latest epoch, or `EPOCH/vN`; the champion if none is named."""
         epoch_name, _, short = (name or "").rpartition("/")
         epoch = self.epoch(epoch_name or None)
-        known = epoch.outline.generations
+        known = epoch.history.generations
         if short and short not in known:
             raise InvalidInput(f"{epoch.id} has no generation {short!r}; it has {', '.join(known)}")
-        return epoch, known[short or epoch.outline.champion]
+        return epoch, known[short or epoch.history.champion]
 
     @contextlib.contextmanager
     def lock(self, command: str) -> Iterator[None]:

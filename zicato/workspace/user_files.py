@@ -44,7 +44,7 @@ class UserFiles:
         self.epoch = epoch
         self.live = live
         self.named = name is not None
-        self.generation = epoch.outline.generations[name or epoch.outline.champion]
+        self.generation = epoch.history.generations[name or epoch.history.champion]
         self.known = KnownEdits(epoch, self.generation.name)
         self._latest = latest or epoch
         self._source = surface_at(epoch, epoch.info.source)
@@ -54,7 +54,7 @@ class UserFiles:
     @cached_property
     def edits(self) -> list[EditRecord]:
         """All that the generation has over the files that its epoch began with."""
-        history = self.epoch.outline
+        history = self.epoch.history
         carried = [record for opened in history.all(EpochOpened) for record in opened.carried]
         # An edit whose own epoch has lost its journal is still in the texts, but has no step.
         carried = [record for record in carried if record.id in self.known.records]
@@ -76,7 +76,7 @@ class UserFiles:
     @cached_property
     def unwanted(self) -> list[EditRecord]:
         """Edits that were applied and then rejected or rolled back, which `apply` takes out."""
-        history = self._latest.outline
+        history = self._latest.history
         barred = (history.banned - self._in_generation) | history.rejections.keys()
         own = {id for id in barred if history.rejections.get(id) == DELETED}  # put back by hand
         in_champion = set() if self.named else self._in_generation
@@ -88,7 +88,7 @@ class UserFiles:
         if self._latest.id != self.epoch.id:
             return []
         given = self._given
-        missing = given[-1] - self._found - self._traceless - self.epoch.outline.banned
+        missing = given[-1] - self._found - self._traceless - self.epoch.history.banned
         missing = {id for id in missing if self._has_its_points(id)}
         # Where the files have part of an `apply`, that `apply` reached them.
         doubtful = {id for id in missing if not _came_with(id, given) & self.held}
@@ -98,7 +98,7 @@ class UserFiles:
     def unrecorded(self) -> set[str]:
         """The edits of an `apply` made elsewhere, as in a pull request, that has been merged."""
         recorded = set().union(*self._recorded)
-        promoted = [r for r in self.epoch.outline.champion_edits() if r.id in self.known.records]
+        promoted = [r for r in self.epoch.history.champion_edits() if r.id in self.known.records]
         arrived = [r for r in promoted if r.id in self.held - recorded and self._is_in_place(r)]
         if not arrived:
             return set()
@@ -158,7 +158,7 @@ class UserFiles:
         """Keep a part of the generation, for an `Applied` record to point at."""
         if not (files := self._target.files(texts_of(taken))):
             return self.generation.commit
-        ref = f"{self.epoch.id}/applied-{len(self.epoch.outline.all(Applied))}"
+        ref = f"{self.epoch.id}/applied-{len(self.epoch.history.all(Applied))}"
         return self.epoch.generations.commit(ref, files, "Apply a part", self.generation.commit)
 
     @property
@@ -167,7 +167,7 @@ class UserFiles:
 
     @cached_property
     def _in_generation(self) -> set[str]:
-        lineage = self.epoch.outline.lineage(self.generation.name)
+        lineage = self.epoch.history.lineage(self.generation.name)
         return self.known.held(texts_of(self._target)) | set(lineage)
 
     @cached_property
@@ -182,7 +182,7 @@ class UserFiles:
 
     def _was_taken(self, id: str) -> bool:
         """For a traceless edit, go by its points' whole texts and by the record."""
-        history = self.epoch.outline
+        history = self.epoch.history
         points = {r.point for r in self.known.records[id].edit.replacements}
         live = texts_of(self.live)
 
@@ -197,13 +197,13 @@ class UserFiles:
     @cached_property
     def _refused(self) -> set[str]:
         """What the user has rejected, unless they have put it back."""
-        ids = {record.id for record in self.deleted} | self._latest.outline.rejections.keys()
+        ids = {record.id for record in self.deleted} | self._latest.history.rejections.keys()
         return self.known.with_dependants(ids - self.held, self._in_generation - self.held)
 
     @cached_property
     def _taken(self) -> list[dict[str, str]]:
         """The epoch's source, and then what each `apply` wrote."""
-        applied = [self._surface(record.commit) for record in self.epoch.outline.all(Applied)]
+        applied = [self._surface(record.commit) for record in self.epoch.history.all(Applied)]
         return [texts_of(surface) for surface in (self._source, *applied)]
 
     @cached_property
@@ -227,7 +227,7 @@ class UserFiles:
         return self._surfaces[commit]
 
     def _champions(self) -> Iterator[Surface]:
-        history = self.epoch.outline
+        history = self.epoch.history
         names = champions(history)
         for generation in reversed(history.generations.values()):
             if generation.name in names:
@@ -243,7 +243,7 @@ class UserFiles:
 
     def _is_in_place(self, record: EditRecord) -> bool:
         """Whether its new text stands where `apply` puts it, as a line copied by hand may not."""
-        history = self.epoch.outline
+        history = self.epoch.history
         champion = self._surface(history.generations[history.champion].commit)
         return _same_place(record.edit, texts_of(self.live), texts_of(champion))
 

@@ -10,7 +10,7 @@ from zicato.base.errors import InvalidInput, ZicatoError
 from zicato.contract.project import load_project, project_environment
 from zicato.surface.edits import apply_edits
 from zicato.surface.split import split_proposal
-from zicato.workspace import taking
+from zicato.workspace import applying
 from zicato.workspace.epochs import changed_parts, open_epoch
 from zicato.workspace.records import (
     EditRecord,
@@ -40,19 +40,19 @@ class Night:
 
     def roll(self):
         with self.workspace.lock("test"):
-            return open_epoch(self.workspace, self.live()).outline.all(EpochOpened)[0]
+            return open_epoch(self.workspace, self.live()).history.all(EpochOpened)[0]
 
     def drift(self):
         return changed_parts(self.workspace.epoch(), self.live())
 
     def champion(self, point="prompt.md"):
         epoch = self.workspace.epoch()
-        return epoch.surface(epoch.outline.champion).texts[point]
+        return epoch.surface(epoch.history.champion).texts[point]
 
     def promote(self, old, new, decision="promoted"):
         epoch = self.workspace.epoch()
-        parent = epoch.outline.generations[epoch.outline.champion]
-        surface, name = epoch.surface(parent.name), f"v{len(epoch.outline.generations)}"
+        parent = epoch.history.generations[epoch.history.champion]
+        surface, name = epoch.surface(parent.name), f"v{len(epoch.history.generations)}"
         edits = split_proposal(
             surface, {id: t.replace(old, new) for id, t in surface.texts.items()}
         )
@@ -71,7 +71,7 @@ class Night:
 
     def apply(self, name=None, **choice):
         live = self.live()
-        _, change = taking.apply(self.workspace, live, taking.Choice(name, **choice))
+        _, change = applying.apply(self.workspace, live, applying.Choice(name, **choice))
         return list(live.surface.files(change.texts))
 
     def git(self, *arguments):
@@ -251,11 +251,11 @@ def test_export_writes_odd_names_and_modes_and_overwrites_nothing(night, tmp_pat
     night.write("zicato.toml", SETTINGS.replace('"agent.py",', '"agent.py", "odd",'))
     night.write('odd/é "a"\\b\n.sh', "echo\n").chmod(0o755)
     night.roll()
-    taking.export(night.workspace, tmp_path / "out")
+    applying.export(night.workspace, tmp_path / "out")
     (script,) = (tmp_path / "out/odd").iterdir()
     assert script.name == 'é "a"\\b\n.sh' and script.stat().st_mode & 0o100
     with pytest.raises(InvalidInput, match="overwrites nothing"):
-        taking.export(night.workspace, tmp_path / "out")
+        applying.export(night.workspace, tmp_path / "out")
 
 
 def test_the_commands_over_two_epochs(project):

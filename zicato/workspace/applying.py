@@ -1,4 +1,4 @@
-"""Taking a result: `diff`, `apply` and `export`."""
+"""Getting a result into the user's hands: `diff`, `apply` and `export`."""
 
 import difflib
 import os
@@ -84,18 +84,18 @@ def apply(workspace: Workspace, project: Project, choice: Choice) -> tuple[UserF
         latest = workspace.epoch()
         asked = {record.id for record in change.added}
         asked |= {record.id for record in files.unwanted if record not in change.removed}
-        if restored := asked & latest.outline.banned:
+        if restored := asked & latest.history.banned:
             latest.record(EditsRestored(ids=tuple(sorted(restored))))
     return files, change
 
 
 def _generation_with(workspace: Workspace, ids: Sequence[str]) -> str | None:
     """None if the champion has these edits, or else the latest generation that has them."""
-    history = workspace.epoch().outline
+    history = workspace.epoch().history
     candidates: dict[str | None, Sequence[str]] = {None: [r.id for r in history.champion_edits()]}
     for epoch in reversed(workspace.epochs()):
-        for name in reversed(epoch.outline.generations):
-            candidates[f"{epoch.id}/{name}"] = epoch.outline.lineage(name)
+        for name in reversed(epoch.history.generations):
+            candidates[f"{epoch.id}/{name}"] = epoch.history.lineage(name)
     wanted = {full_id(id, set().union(*candidates.values())) for id in ids}
     for candidate, own in candidates.items():
         if wanted.issubset(own):

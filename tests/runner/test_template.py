@@ -4,7 +4,9 @@ import asyncio
 import json
 import os
 import signal
+import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ import zicato
 from tests.support.nights import configure
 from tests.support.project import entry
 from zicato.runner.processes.pool import Processes
+from zicato.runner.processes.wire import Channel, encode
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only there is forking the default")
 
@@ -91,3 +94,21 @@ def test_descriptors_stay_open_until_the_template_has_them(tmp_path):
 
     before, on_their_way, arrived = asyncio.run(count_around_a_child())
     assert (on_their_way - before, arrived - before) == (4, 2)
+
+
+@linux_only
+def test_a_plain_agent_inherits_none_of_the_modules_that_make_a_fork_costly(project):
+    costly = "{'threading', 'random', 'asyncio', 'subprocess', 'hashlib', 'wrapt', 'pydantic'}"
+    project.write("agent.py", f"import sys\nrun = lambda _: str({costly} & sys.modules.keys())")
+    assert replies(project, 1) == ["set()"]
+
+
+def test_each_thread_gets_the_answer_to_its_own_request_in_whatever_order_they_come():
+    ours, theirs = socket.socketpair()
+    channel = Channel(theirs.detach())
+    with ours, ours.makefile("rb") as requests, ThreadPoolExecutor(8) as threads:
+        answers = [threads.submit(channel.request, {"number": n}) for n in range(8)]
+        asked = [json.loads(requests.readline()) for _ in answers]
+        for request in reversed(asked):
+            ours.sendall(encode(request))
+            assert answers[request["number"]].result(timeout=30) == request

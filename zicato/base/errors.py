@@ -1,6 +1,5 @@
 """The errors that reach users, each with its exit code."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -36,6 +35,8 @@ class Unavailable(Exception):
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A suggestion to append to a message, or nothing."""
+    import difflib
+
     close = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return f"; did you mean {close[0]!r}?" if close else ""
 

@@ -1,6 +1,6 @@
 """A run's ledger. Grading reads nothing else, so a recorded run grades like a live one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -228,9 +228,11 @@ def only(cls: type[E], events: Iterable[Event]) -> list[E]:
     return [event for event in events if isinstance(event, cls)]
 
 
-def last(cls: type[E], events: Iterable[Event]) -> E | None:
-    found = only(cls, events)
-    return found[-1] if found else None
+def last(cls: type[E], events: Sequence[Event]) -> E | None:
+    for event in reversed(events):
+        if isinstance(event, cls):
+            return event
+    return None
 
 
 def tool_calls(events: Iterable[Event]) -> tuple[ToolCall, ...]:

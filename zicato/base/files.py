@@ -110,8 +110,8 @@ def json_fault(error: json.JSONDecodeError) -> str:
 
 def write_atomic(path: Path, data: bytes) -> None:
     """Replace a file whole, keeping its mode and, if we have the right to, its owner."""
-    with _staged({path: data}) as staged:
-        staged[path].replace(path)
+    with _staged(path, data) as temporary:
+        os.replace(temporary, path)
 
 
 def write_together(files: Mapping[Path, bytes]) -> None:
@@ -119,41 +119,42 @@ def write_together(files: Mapping[Path, bytes]) -> None:
 
     Each keeps its owner, mode, extended attributes and other hard links.
     """
-    with _staged(files) as staged, contextlib.ExitStack() as opened:
+    with contextlib.ExitStack() as stack:
+        staged = {path: stack.enter_context(_staged(path, data)) for path, data in files.items()}
         in_place = {
-            path: opened.enter_context(path.open("r+b"))
+            path: stack.enter_context(path.open("r+b"))
             for path, temporary in staged.items()
             if not _can_stand_in(temporary, path)
         }
         for path, temporary in staged.items():
             if path in in_place:
-                temporary.unlink()  # which frees the space that the file itself may need
+                os.unlink(temporary)  # which frees the space that the file itself may need
                 in_place[path].write(files[path])
                 in_place[path].truncate()
             else:
-                temporary.replace(path)
+                os.replace(temporary, path)
 
 
 @contextlib.contextmanager
-def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
-    """A temporary file beside each path, with its new content."""
-    staged = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in files}
+def _staged(path: Path, data: bytes) -> Iterator[str]:
+    """A temporary file beside the path, with its new content."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, f".{name}.{os.getpid()}.tmp")
     try:
-        for path, temporary in staged.items():
+        if not os.path.isdir(folder):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as file:
-                if path.exists():  # first, so that private content is never open to others
-                    _copy_rights(path, temporary)
-                file.write(files[path])
-        yield staged
+        with open(temporary, "wb") as file:
+            if os.path.exists(path):  # first, so that private content is never open to others
+                _copy_rights(path, temporary)
+            file.write(data)
+        yield temporary
     except BaseException:
-        for temporary in staged.values():
-            with contextlib.suppress(OSError):
-                temporary.unlink()
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
         raise
 
 
-def _copy_rights(original: Path, copy: Path) -> None:
+def _copy_rights(original: Path, copy: str) -> None:
     import shutil
 
     status = original.stat()
@@ -165,12 +166,12 @@ def _copy_rights(original: Path, copy: Path) -> None:
     os.utime(copy)
 
 
-def _can_stand_in(temporary: Path, path: Path) -> bool:
+def _can_stand_in(temporary: str, path: Path) -> bool:
     """Whether renaming it over the path would change nothing but the content."""
     if not path.exists():
         return True
     old = path.stat()
-    new = temporary.stat()
+    new = os.stat(temporary)
     return old.st_nlink == 1 and (old.st_uid, old.st_gid) == (new.st_uid, new.st_gid)
 
 

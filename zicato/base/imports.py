@@ -6,7 +6,6 @@ import importlib
 import inspect
 import pkgutil
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -71,6 +70,7 @@ async def call_async(function: Callable[..., Any], *args: Any) -> Any:
     """Call a sync or async function without blocking the loop, or the program's exit."""
     import asyncio
     import concurrent.futures
+    import threading
 
     if inspect.iscoroutinefunction(function):
         return await function(*args)

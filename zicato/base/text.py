@@ -1,7 +1,6 @@
 """Other people's text: reading it, and keeping it text in a prompt, in Markdown or a terminal."""
 
 import functools
-import hashlib
 import itertools
 import re
 import unicodedata
@@ -11,10 +10,10 @@ from zicato.base.events import Event, Handoff, Reasoning, Reply, ToolObserved, U
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SCRIPTS = {
-    "han": re.compile("[\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"),
-    "hiragana": re.compile("[\u3041-\u309f]"),
-    "katakana": re.compile("[\u30a1-\u30ff\uff66-\uff9f]"),
-    "thai": re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"),  # Lao, Burmese and Khmer too
+    "han": "[\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]",
+    "hiragana": "[\u3041-\u309f]",
+    "katakana": "[\u30a1-\u30ff\uff66-\uff9f]",
+    "thai": "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]",  # Lao, Burmese and Khmer too
 }
 # Without a dictionary these scripts split only into letters. Each counts as this part of a word:
 # rough figures, from a Chinese word of under two characters and a Thai one of about three letters.
@@ -23,6 +22,8 @@ _WORDS_PER_LETTER = {"han": 0.6, "thai": 0.3}
 
 def without_thinking(text: str) -> str:
     """A reply without the `<think>` block that a reasoning model puts before its answer."""
+    if "<" not in text:
+        return text
     opening = re.compile(r"\s*<(think|thinking)>\s*", re.I)
     if not opening.match(text):
         # Some chat templates write the opening tag themselves. Data or prose may only mention one.
@@ -53,7 +54,9 @@ def script_of(char: str) -> str:
     """The name of a script with no spaces; "spaced" for another letter, mark or digit; or empty."""
     if char != "_" and unicodedata.category(char)[0] not in "LMN":
         return ""
-    return next((name for name, letters in _SCRIPTS.items() if letters.match(char)), "spaced")
+    if char.isascii():
+        return "spaced"
+    return next((name for name, letters in _SCRIPTS.items() if re.match(letters, char)), "spaced")
 
 
 def _words(text: str) -> Iterator[str]:
@@ -84,6 +87,8 @@ def printable(text: str) -> str:
 
 def quote(label: str, text: str) -> str:
     """Delimit text in a prompt. The tag holds the text's own hash, so the text cannot close it."""
+    import hashlib
+
     mark = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
     return f"<{label}-{mark}>\n{text}\n</{label}-{mark}>"
 

@@ -9,6 +9,7 @@ import sys
 import click
 
 from zicato.cli import (
+    applying,
     board,
     compare,
     epoch,
@@ -19,7 +20,6 @@ from zicato.cli import (
     report,
     shape,
     status,
-    taking,
 )
 from zicato.cli.common import Commands
 
@@ -69,7 +69,7 @@ for module in (
     reading,
     status,
     report,
-    taking,
+    applying,
     shape,
     judges,
 ):

@@ -31,6 +31,7 @@ from zicato.runner.account import RunAccount, RunTooCostly
 from zicato.runner.budget import Budget, OutOfBudget
 from zicato.runner.emulator import emulate_user
 from zicato.runner.ledger import Ledger, reusable
+from zicato.runner.paid import close_run
 from zicato.runner.requests import Executor, RunRequest
 from zicato.runner.unscored import UnscoredRuns
 from zicato.surface.snapshot import Tree
@@ -118,14 +119,11 @@ class Runner:
             events = self.journal.events(started)
             entry = entries.get(started.entry_id)
             loss = self.journal.loss(started)
-            if loss and not loss.interrupted:
-                self.record(loss.summary())
-            elif entry and started.purpose != "measure" and (kept := reusable(events, entry)):
+            lacks_grade = started.purpose != "measure" and (not loss or loss.interrupted)
+            if entry and lacks_grade and (kept := reusable(events, entry)):
                 await LiveRun(self, started, entry, kept).play({})
             else:
-                loss = interrupted_loss(started, events, self.epoch_id)
-                self.journal.write_loss(loss)
-                self.record(loss.summary())
+                self.record(close_run(self.journal, started, self.epoch_id))
 
         open_runs = [r for r in self.history.unfinished.values() if purpose in (None, r.purpose)]
         await map_limited(close, open_runs, self.throttle.ceiling)

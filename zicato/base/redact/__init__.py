@@ -4,6 +4,7 @@ What is stored or shown is masked (`redact`). What is graded is not: it has a st
 key (`disguise`). What a proposer edits has masks that can be undone (`mask_texts`, `unmask`).
 """
 
+import functools
 import itertools
 import os
 import re
@@ -63,7 +64,9 @@ def holds_secret(text: str) -> bool:
 
 def redact(value: T) -> T:
     """Text, or plain data that holds text, with every secret masked."""
-    return cast(T, _map_texts(value, _masked))
+    if isinstance(value, str):
+        return cast(T, _masked(value))
+    return cast(T, _map_texts(value, functools.cache(_masked)))  # keys and many values repeat
 
 
 def redact_fields(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,15 @@ from typing import Any
 
 from zicato.base.files import read_text
 from zicato.base.imports import call_sync
-from zicato.runner.harnesses.command import open_command
 from zicato.runner.observing.agent import Answer, observed
 from zicato.sdk.session import Session
+
+
+def modules_for(harness: Mapping[str, Any]) -> list[str]:
+    """What `open_harness` imports for this kind of agent, and for no other."""
+    if harness["prompt"]:
+        return ["zicato.surface.checks", "zicato.surface.prompts"]
+    return ["zicato.runner.harnesses.command"] if harness["command"] else []
 
 
 def open_harness(harness: Mapping[str, Any], session: Session) -> Answer:
@@ -19,6 +25,8 @@ def open_harness(harness: Mapping[str, Any], session: Session) -> Answer:
     if harness["prompt"]:
         return _prompt(harness, session)
     if harness["command"]:
+        from zicato.runner.harnesses.command import open_command
+
         return open_command(harness, session)
     return observed(session, lambda: _entrypoint(harness["entrypoint"], session))
 

@@ -5,9 +5,9 @@ the anthropic, openai and google-genai SDKs use, it reads both request and reply
 which urllib, requests and boto3 use, it sees only that a request was sent, and its status.
 """
 
+import _thread
 import contextlib
 import os
-import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Iterator
@@ -55,7 +55,7 @@ class _Watch:
         self.tools = ToolTraffic(tally)
         self.slowest = 0.0  # the longest wait that ended in an answer
         self.in_flight: set[_Request] = set()
-        self._asking = threading.Lock()
+        self._asking = _thread.allocate_lock()
         self._pid = os.getpid()
         self._patched: set[type] = set()
         self._by_connection: weakref.WeakKeyDictionary[Any, _Request] = weakref.WeakKeyDictionary()
@@ -159,7 +159,7 @@ class _Request:
         self.url = plain_url(url)
         self.body = RequestBody(self.url, content)
         self.role = ROLE.get()
-        self.thread = threading.get_ident()
+        self.thread = _thread.get_ident()
         self.sent = time.time_ns()
         self.heard = time.monotonic()
         self.is_answered = False
@@ -171,7 +171,7 @@ class _Request:
 
     def will_end(self, blocking: bool) -> bool:
         """Whether it can end while a new request waits for it, blocking this thread or not."""
-        if blocking and self.thread == threading.get_ident():
+        if blocking and self.thread == _thread.get_ident():
             return False
         return not self.is_answered or time.monotonic() - self.heard < IDLE_STREAM_SECONDS
 

@@ -1,7 +1,7 @@
 """One call may be seen on the wire, in a span and by the agent itself. It must count once."""
 
+import _thread
 import contextlib
-import threading
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
@@ -43,7 +43,7 @@ class Tally:
     def __init__(self, session: Session) -> None:
         self.session = replace(session)
         self.records_tools = False  # the agent or its framework has recorded a tool call
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
         self._model_calls: list[_ModelCall] = []
         self._tool_calls: deque[_ToolCall] = deque(maxlen=RECENT_TOOLS)
         self._expected_tools: Counter[str] = Counter()  # asked for by a model, with no result yet

@@ -1,6 +1,6 @@
 """Tool calls read from model traffic: a reply asks for one, and a later request has its result."""
 
-import threading
+import _thread
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class ToolTraffic:
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
         self._pending: list[_Pending] = []
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
 
     def note_reply(self, tools: Sequence[RequestedTool], offered: list[str], since: int) -> None:
         all_are_named = bool(offered) and all(offered)

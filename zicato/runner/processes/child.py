@@ -6,7 +6,6 @@ import importlib
 import inspect
 import os
 import pkgutil
-import subprocess
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
@@ -15,8 +14,8 @@ from typing import Any
 
 from zicato.base.imports import import_roots
 from zicato.models.failures import provider_failure
-from zicato.runner.harnesses.adapters import open_harness
-from zicato.runner.processes import grader, read_hook
+from zicato.runner.harnesses.adapters import modules_for, open_harness
+from zicato.runner.processes import read_hook
 from zicato.runner.processes.bytecode import cache_bytecode
 from zicato.runner.processes.clock import OutOfTime
 from zicato.runner.processes.origins import Origins, forget_namesakes
@@ -34,10 +33,9 @@ def serve(fd: int) -> None:
     channel.send({"pid": os.getpid()})
     job = channel.receive()
     os.chdir(job["cwd"])
-    os.environ.update(job["environment"])
-    os.environ.pop("OLDPWD", None)  # where the user's shell was is no business of a run's
-    roles = {"harness": _harness, "grader": grader.serve, "hook": _hook}
-    roles[job["role"]](job, channel)
+    for name, value in job["environment"].items():
+        os.environ[name] = value
+    _ROLES[job["role"]](job, channel)
 
 
 def import_shared(modules: Sequence[str], root: str) -> None:
@@ -62,7 +60,15 @@ def warm_up() -> None:
     os.environ.update({})
 
 
+def _grader(job: Mapping[str, Any], channel: Channel) -> None:
+    from zicato.runner.processes import grader
+
+    grader.serve(job, channel)
+
+
 def _hook(job: Mapping[str, Any], channel: Channel) -> None:
+    import subprocess
+
     try:
         code = subprocess.call(job["command"])
     except OSError as error:
@@ -87,6 +93,8 @@ def _harness(job: Mapping[str, Any], channel: Channel) -> None:
         complete=complete,
     )
     Session.current = session
+    for name in modules_for(job["harness"]):
+        importlib.import_module(name)  # now, before the agent's modules can shadow what it needs
     cache_bytecode(job["cwd"])
     forget_namesakes(job["own_modules"])
     origins = Origins(
@@ -157,3 +165,6 @@ def _ending(error: BaseException, tree: str) -> dict[str, Any]:
     trace = "".join(traceback.format_exception(error)).replace(tree + "/", "")
     reason = f"{type(error).__name__}: {error}".replace(tree + "/", "")
     return {"outcome": "crashed", "reason": reason[:MAX_ERROR], "traceback": trace[-MAX_ERROR:]}
+
+
+_ROLES = {"harness": _harness, "grader": _grader, "hook": _hook}

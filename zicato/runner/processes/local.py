@@ -24,6 +24,7 @@ from zicato.base.logs import log
 from zicato.base.text import one_line
 from zicato.contract.project import OWN_FILES
 from zicato.grading.expectations import check
+from zicato.runner.harnesses.adapters import modules_for
 from zicato.runner.processes.child import NOT_RUNNABLE
 from zicato.runner.processes.modules import SourceModules
 from zicato.runner.processes.pool import IMPORT_SECONDS, Child, Processes, is_cancelling
@@ -35,6 +36,7 @@ from zicato.runner.requests import Deployment, Link, RunRequest
 
 T = TypeVar("T")
 
+GRADER_MODULE = "zicato.runner.processes.grader"
 HOOK_SECONDS = 600
 PATTERN_SECONDS = 5
 CODE_SECONDS = 60  # or the entry's own budget, if that is longer
@@ -76,7 +78,7 @@ class LocalExecutor:
         folder = self.processes.folder
         if (self.root / "node_modules").is_dir():  # Node looks for it in every parent folder
             (folder / "node_modules").symlink_to(self.root / "node_modules")
-        self._preload(self.modules.first_imports(), {})
+        self._preload([*self._own_imports(), *self.modules.first_imports()], {})
         answer_files = AnswerFiles(self.deployment)
         for number in reversed(range(self.deployment.slots)):
             home = folder / str(number)
@@ -103,6 +105,11 @@ class LocalExecutor:
             await self._processes.close()
             for slot in self._slots:
                 await self._drop_grader(slot)
+
+    def _own_imports(self) -> list[str]:
+        """The template starts without these, since each module that it holds slows every fork."""
+        has_hooks = self.harness["setup"] or self.harness["teardown"]
+        return modules_for(self.harness) + (["subprocess"] if has_hooks else [])
 
     @contextlib.asynccontextmanager
     async def _slot(self, request: RunRequest) -> AsyncIterator[Slot]:
@@ -273,6 +280,8 @@ class LocalExecutor:
 
     async def _grader(self, slot: Slot) -> Child:
         if slot.grader is None:
+            if GRADER_MODULE not in self._shared:
+                self._preload([GRADER_MODULE], {})
             slot.grader = await self.processes.spawn(
                 {
                     "role": "grader",

@@ -2,22 +2,30 @@
 
 import contextlib
 import gc
-import random
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import random
 
 # numpy takes 128 bits from the system for a generator with no seed; a chosen seed is far smaller.
 _LARGEST_CHOSEN_SEED = 2**64
 
 # The generators that imports made with no seed. One with a seed is the same in any new process.
-_python: dict[int, random.Random] = {}  # by id, since a subclass may have no hash
+_python: dict[int, "random.Random"] = {}  # by id, since a subclass may have no hash
 _numpy: list[Any] = []
 
 
 @contextlib.contextmanager
-def noting_generators() -> Iterator[None]:
+def noting_generators(modules: Iterable[str]) -> Iterator[None]:
     """Around the template's imports, which may make generators of their own, as Faker does."""
+    packages = {name.partition(".")[0] for name in modules}
+    if packages <= {"zicato", *sys.stdlib_module_names}:
+        yield  # these make none, so `random` can stay out of the template
+        return
+    import random
+
     original = random.Random.seed
 
     def seed(self: random.Random, a: Any = None, version: int = 2) -> None:

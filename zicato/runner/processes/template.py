@@ -2,6 +2,9 @@
 
 It has no board, client or agent module. When its control socket closes, however that came about,
 it kills every process group that it started and removes the trees.
+
+Each run pays for the memory that it inherits, so what only some agents need is imported on demand.
+That goes most of all for `threading` and `random`, which run code of their own after every fork.
 """
 
 import contextlib
@@ -118,17 +121,11 @@ class Template:
             os._exit(1)
 
     def preload(self, wanted: dict[str, Any]) -> None:
-        """A module that fails here is left for the run to import, and to report."""
         if not self.forks:
             return
-        with noting_generators():
-            with contextlib.suppress(Exception):
-                child.import_shared(wanted["shared"], wanted["root"])
-            with _variables(wanted["environment"]):
-                for name in wanted["modules"]:
-                    with contextlib.suppress(Exception, SystemExit):
-                        importlib.import_module(name)
-                frameworks.warm()
+        gc.disable()  # imports make little garbage, and looking for it takes much of their time
+        _import_for_runs(wanted)
+        gc.enable()
         has_agent = holds_agent(wanted["root"], wanted["source"], wanted["own_modules"])
         if has_agent or (self.start == "auto" and _has_threads()):
             self.forks = False
@@ -149,9 +146,8 @@ class Template:
 
     def kill_strays(self) -> None:
         """Each child adopts its own orphans, so any that reach us belong to one that has ended."""
-        listing = Path(f"/proc/self/task/{os.getpid()}/children")
         with contextlib.suppress(OSError):
-            while strays := set(map(int, listing.read_bytes().split())) - self.children.keys():
+            while strays := _child_pids() - self.children.keys():
                 for pid in strays:
                     kill_group(pid)
                     os.waitpid(pid, 0)
@@ -167,6 +163,24 @@ class Template:
         self.kill_strays()
         remove(self.folder)
         os._exit(0)
+
+
+def _child_pids() -> set[int]:
+    """Only Linux lists them."""
+    with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as listing:
+        return set(map(int, listing.read().split()))
+
+
+def _import_for_runs(wanted: dict[str, Any]) -> None:
+    """A module that fails here is left for the run to import, and to report."""
+    with noting_generators([*wanted["shared"], *wanted["modules"]]):
+        with contextlib.suppress(Exception):
+            child.import_shared(wanted["shared"], wanted["root"])
+        with _variables(wanted["environment"]):
+            for name in wanted["modules"]:
+                with contextlib.suppress(Exception, SystemExit):
+                    importlib.import_module(name)
+            frameworks.warm()
 
 
 @contextlib.contextmanager
@@ -221,6 +235,7 @@ def main() -> None:
     del sys.argv[1:]
     if role == "child":
         _be_child(int(fd))
+    os.environ.pop("OLDPWD", None)  # where the user's shell was is no business of a run's
     control = socket.socket(fileno=int(fd))
     control.set_inheritable(False)
     template = Template(control, *rest)

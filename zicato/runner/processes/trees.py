@@ -28,7 +28,7 @@ class SlotTree:
         for name in {*overlay, *self._overlay}:
             if overlay.get(name) != self._overlay.get(name):
                 self._stamps.pop(name, None)
-        if self.path.is_symlink() or not self.path.is_dir():
+        if not self._is_folder():
             remove(self.path)
             self.path.mkdir(parents=True)
         intact: set[str] = set()
@@ -41,9 +41,16 @@ class SlotTree:
     def is_untouched(self) -> bool:
         """Whether it is still as `sync` left it."""
         intact: set[str] = set()
-        if self.path.is_symlink() or not self.path.is_dir():
+        if not self._is_folder():
             return False
         return not any(self._sweep(str(self.path), "", intact)) and intact == self._stamps.keys()
+
+    def _is_folder(self) -> bool:
+        """A run may have removed it, or put a link or a file in its place."""
+        try:
+            return stat.S_ISDIR(os.lstat(self.path).st_mode)
+        except OSError:
+            return False
 
     def _sweep(self, folder: str, prefix: str, intact: set[str]) -> Iterator[str]:
         """The paths that do not belong. The files that do are added to `intact`."""

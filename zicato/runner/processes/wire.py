@@ -1,9 +1,9 @@
 """JSON lines over a socket, as a child process speaks them."""
 
+import _thread
 import itertools
 import json
 import os
-import threading
 from typing import Any
 
 import orjson
@@ -24,23 +24,28 @@ def _plain(value: object) -> object:
 
 
 class Channel:
-    """Safe to use from many threads at once."""
+    """Safe to use from many threads at once.
+
+    Its locks come from `_thread`, since a template that imports `threading` forks more slowly.
+    """
 
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, True)
         os.set_inheritable(fd, False)
-        self._lines = os.fdopen(fd, "rb")
-        self._out = os.fdopen(fd, "wb", closefd=False)
-        self._sending = threading.Lock()
-        self._turn = threading.Condition()
-        self._reading = False
+        self._fd = fd
+        self._lines = open(fd, "rb")  # noqa: SIM115  # it stays open as long as the process lives
+        self._sending = _thread.allocate_lock()
+        self._state = _thread.allocate_lock()  # guards the next two
+        self._is_reading = False
+        self._sleepers: list[_thread.LockType] = []
         self._answers: dict[int, dict[str, Any]] = {}
         self._ids = itertools.count()
 
     def send(self, message: dict[str, Any]) -> None:
+        unsent = encode(message)
         with self._sending:
-            self._out.write(encode(message))
-            self._out.flush()
+            while unsent:
+                unsent = unsent[os.write(self._fd, unsent) :]
 
     def receive(self) -> dict[str, Any]:
         if not (line := self._lines.readline()):
@@ -52,15 +57,27 @@ class Channel:
         id = next(self._ids)
         self.send({**message, "id": id})
         while True:
-            with self._turn:
-                self._turn.wait_for(lambda: id in self._answers or not self._reading)
+            alarm = _thread.allocate_lock()
+            with self._state:
                 if id in self._answers:
                     return self._answers.pop(id)
-                self._reading = True
-            try:
-                answer = self.receive()
-                self._answers[answer["id"]] = answer
-            finally:
-                with self._turn:
-                    self._reading = False
-                    self._turn.notify_all()
+                must_sleep = self._is_reading
+                self._is_reading = True
+                if must_sleep:
+                    alarm.acquire()
+                    self._sleepers.append(alarm)
+            if must_sleep:
+                alarm.acquire()  # blocks until the reading thread releases it
+            else:
+                self._read_answer()
+
+    def _read_answer(self) -> None:
+        """Wakes the other threads, since the answer may be theirs or one of them must read next."""
+        try:
+            answer = self.receive()
+            self._answers[answer["id"]] = answer
+        finally:
+            with self._state:
+                self._is_reading = False
+                while self._sleepers:
+                    self._sleepers.pop().release()

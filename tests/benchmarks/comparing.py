@@ -11,10 +11,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.support.project import entry
-from zicato.comparing.evidence import ComparedPair, Sequential
+from zicato.comparing.evidence import Sequential
 from zicato.comparing.running import MARGIN, default_runs
 from zicato.contract.board import Board
 from zicato.contract.entry import Entry
+from zicato.gate.verdict import Pair
 
 
 def board_of(size, tasks=None):
@@ -36,7 +37,7 @@ def simulate(board, base, other, rng, drift=0.0):
     pairs = []
     while test.wanted:
         numbers = [order[n % size] for n in range(len(pairs), test.wanted)]
-        pairs += [ComparedPair(run(n, base[n]), run(n, other[n])) for n in numbers]
+        pairs += [Pair(n, run(n, base[n]), run(n, other[n]), None, frozenset()) for n in numbers]
         test.look(pairs)
     return test.verdict, 2 * len(pairs)
 

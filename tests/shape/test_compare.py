@@ -4,8 +4,9 @@ from statistics import fmean, stdev
 
 import pytest
 
-from zicato.shape.compare import GATED, compare, render_comparison
-from zicato.shape.report import ShapeReport, render_report
+from zicato.shape.compare import GATED, compare
+from zicato.shape.markdown import render_comparison, render_report
+from zicato.shape.report import ShapeReport
 
 
 def jig_report(scores, **fields):

@@ -12,7 +12,14 @@ from zicato.base.estimate import Estimate
 
 Floats = NDArray[np.float64]
 
-_DRAWS = 20_000
+_DRAWS = 20_000  # for a p-value, whose error near 0.05 is then 0.0015
+_INTERVAL_DRAWS = 4000  # which puts 100 draws beyond each end of a 95% interval
+_BINS = 400  # values nearer than their range over this are resampled as one
+_Z_95 = 1.96  # standard errors from the middle to each end of a 95% interval
+_T_STEPS = 20_001  # of the integral of Student's density
+_T_WIDTH = 12  # standard deviations, beyond which that density is nil
+_SHIFT_STEPS = 331  # 0.02 standard errors apart
+_LEAST_MARGIN = 0.01  # standard errors; at 0, a correction has no solution
 CLEAR_PASS = 2  # standard errors over a threshold, from where selection moves an estimate under 3%
 FARTHEST_SHIFT = 3.3  # standard errors: a correction stays within the plain 99.9% interval
 
@@ -32,7 +39,7 @@ def mean_interval(
     support, total = _pooled(points, mass)
     support = np.append(support, [low, high])
     total = np.append(total, [0.5, 0.5])
-    draws = np.random.default_rng(0).dirichlet(total, 4000) @ support
+    draws = np.random.default_rng(0).dirichlet(total, _INTERVAL_DRAWS) @ support
     lower, upper = np.quantile(draws, [0.025, 0.975])
     return Estimate(mean, min(mean, float(lower)), max(mean, float(upper)))
 
@@ -58,7 +65,7 @@ def difference_interval(
     freedom = 0
     for side in (before, after):
         means = [group.mean for group in side]
-        # A group of one has no spread of its own, and that among the groups is no smaller.
+        # A group of one has no variance of its own, so it is given that of the groups' means.
         among = float(np.var(means, ddof=1)) if len(side) > 1 else span**2 / 4
         variance += sum(g.stddev**2 / g.n if g.n > 1 else among for g in side) / len(side) ** 2
         total = sum(group.n for group in side)
@@ -72,8 +79,8 @@ def difference_interval(
 def t_quantile(level: float, freedom: int) -> float:
     """The value that Student's t stays within, on both sides, with a chance of `level`."""
     # With t = sqrt(freedom) * tan(angle), the angle's density is cos(angle) ** (freedom - 1).
-    widest = min(np.pi / 2, 12 / freedom**0.5)
-    angles = np.linspace(0, widest, 20_001)
+    widest = min(np.pi / 2, _T_WIDTH / freedom**0.5)
+    angles = np.linspace(0, widest, _T_STEPS)
     density = np.cos(angles) ** (freedom - 1)
     below = np.cumsum(density) - (density + density[0]) / 2
     return float(freedom**0.5 * np.tan(np.interp(level * below[-1], below, angles)))
@@ -87,9 +94,10 @@ def after_selection(observed: Estimate, margin: float) -> Estimate:
     """
     if margin > CLEAR_PASS:
         return observed
-    margin = max(margin, 0.01)
-    error = (observed.high - observed.low) / (2 * 1.96)
-    shifts = np.linspace(-FARTHEST_SHIFT, FARTHEST_SHIFT, 331)  # of the truth, in standard errors
+    margin = max(margin, _LEAST_MARGIN)
+    error = (observed.high - observed.low) / (2 * _Z_95)
+    # For each place that the truth could have, the chance that a gain which passes is larger.
+    shifts = np.linspace(-FARTHEST_SHIFT, FARTHEST_SHIFT, _SHIFT_STEPS)
     beyond = [
         math.erfc(-shift / 2**0.5) / math.erfc((-shift - margin) / 2**0.5) for shift in shifts
     ]
@@ -157,7 +165,7 @@ def allot(weights: Sequence[float], total: int, rng: np.random.Generator) -> lis
 
 def _pooled(points: Floats, mass: Floats) -> tuple[Floats, Floats]:
     """Equal values with their summed mass, which keeps resampling quick on large samples."""
-    step = max(float(np.ptp(points)), 1e-9) / 400 if len(points) else 1.0
+    step = max(float(np.ptp(points)), 1e-9) / _BINS if len(points) else 1.0
     _, group = np.unique(np.round(points / step), return_inverse=True)
     total = np.bincount(group, mass).astype(float)
     return np.bincount(group, mass * points) / total, total

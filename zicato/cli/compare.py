@@ -56,7 +56,7 @@ def compare(
     """
     from zicato import api
     from zicato.cli.progress import progress
-    from zicato.comparing import telling
+    from zicato.comparing import wording
 
     given = {name: value for name, value in options.items() if value is not None}
     with progress() as watch, contextlib.redirect_stdout(sys.stderr):
@@ -64,26 +64,26 @@ def compare(
     if as_json:
         print_json(result)
     elif form == "markdown":
-        say(telling.markdown_text(result))
+        say(wording.markdown_text(result))
     else:
         _print(result)
     if result.incomplete and (fail_on_regression or not result.pairs):
         raise (TryLater if result.outage else ZicatoError)(result.incomplete)
     if result.regressed and fail_on_regression:
-        raise ZicatoError(telling.title(result))
+        raise ZicatoError(wording.title(result))
 
 
 def _print(result: "Comparison") -> None:
-    from zicato.comparing import telling
+    from zicato.comparing import wording
 
-    title = Toned(f"{telling.title(result)}.", TONES[result.verdict])
-    print_lines([title, *telling.remarks(result), ""])
+    title = Toned(f"{wording.title(result)}.", TONES[result.verdict])
+    print_lines([title, *wording.remarks(result), ""])
     if result.pairs:
-        print_table(telling.FIGURES_HEADER, telling.figure_rows(result))
-        print_lines(["", Toned(telling.entries_title(result), "heading")])
+        print_table(wording.FIGURES_HEADER, wording.figure_rows(result))
+        print_lines(["", Toned(wording.entries_title(result), "heading")])
     if result.worse:
-        print_table(telling.ENTRIES_HEADER, telling.entry_rows(result))
-    print_lines(telling.footer(result))
+        print_table(wording.ENTRIES_HEADER, wording.entry_rows(result))
+    print_lines(wording.footer(result))
 
 
 COMMANDS = [compare]

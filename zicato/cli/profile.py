@@ -21,7 +21,7 @@ from zicato.cli.terminal import Toned, print_lines
 if TYPE_CHECKING:
     from zicato.diagnosis.causes import Named
     from zicato.diagnosis.profile import Profile
-    from zicato.reports.samples import SampledRun
+    from zicato.reports.samples import RunSample
     from zicato.workspace.store import Workspace
 
 SHOWN_ROWS = 25
@@ -65,7 +65,7 @@ def profile(
 
 
 def _read_by_model(
-    workspace: "Workspace", sample: "SampledRun", max_usd: float | None
+    workspace: "Workspace", sample: "RunSample", max_usd: float | None
 ) -> "Named | None":
     """None if the project has no model for it."""
     from zicato.contract.settings import read_settings
@@ -127,7 +127,7 @@ def _reading_lines(before: "Named", after: "Named", cost: str) -> Iterator[str]:
         yield f"Not read, and grouped without it: {count(after.unread, 'failing run')}."
 
 
-def _print_profile(sample: "SampledRun", found: "Profile") -> None:
+def _print_profile(sample: "RunSample", found: "Profile") -> None:
     from zicato.reports.figures import figure
 
     title = (

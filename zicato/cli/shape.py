@@ -136,7 +136,8 @@ def check(path: Path, workspace: Path, as_json: bool, **given: Any) -> None:
 def render(report: Path, **given: Any) -> None:
     """Turn a saved JSON report, ours or jig's, into Markdown."""
     from zicato.cli import shape_reports
-    from zicato.shape.report import read_report, render_report
+    from zicato.shape.markdown import render_report
+    from zicato.shape.report import read_report
 
     shape_reports.guard_output(given["output"], report)
     saved = read_report(report)
@@ -156,11 +157,12 @@ def compare(before: Path, after: Path, fail_on_regression: bool, **given: Any) -
     """Show what changed between two JSON reports, with intervals."""
     from zicato.cli import shape_reports
     from zicato.shape import compare as comparing
+    from zicato.shape.markdown import render_comparison
     from zicato.shape.report import read_report
 
     shape_reports.guard_output(given["output"], before, after)
     found = comparing.compare(read_report(before), read_report(after))
-    page = comparing.render_comparison(found, given["show_holdout"])
+    page = render_comparison(found, given["show_holdout"])
     shape_reports.deliver(found, page, given, "markdown")
     if fail_on_regression and found.reasons:
         raise InvalidInput(f"the reports are not comparable: {'; '.join(found.reasons)}")

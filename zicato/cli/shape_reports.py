@@ -11,10 +11,10 @@ from zicato.base.text import count
 from zicato.cli.common import print_json, say
 from zicato.cli.terminal import labelled, print_lines
 from zicato.reports.costs import cap_text, cost_text
-from zicato.shape.report import render_report
+from zicato.shape.markdown import render_report
 
 if TYPE_CHECKING:
-    from zicato.shape.running import BatteryOutcome
+    from zicato.shape.judging import BatteryOutcome
 
 
 def guard_output(output: Path | None, *inputs: Path | None) -> None:

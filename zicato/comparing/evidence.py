@@ -1,7 +1,10 @@
-"""What paired runs show, and when they show enough. These are pure functions of the runs."""
+"""What paired runs show, and when they show enough. These are pure functions of the runs.
+
+The pairs are the gate's, so the base is each pair's champion and the other side its challenger.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +13,8 @@ import numpy as np
 from zicato.base.estimate import Estimate
 from zicato.base.stats import Floats, gaffke_p, mean_interval, sign_flip_p
 from zicato.contract.board import Board
+from zicato.experiment.outcomes import SAME
+from zicato.gate.verdict import Pair
 from zicato.workspace.records import RunFinished
 
 Verdict = Literal["worse", "better", "no_worse", "unclear"]
@@ -20,17 +25,9 @@ Measure = Callable[[RunFinished], float | None]
 ERROR_RATE = 0.03
 LAST_SHARE = 0.6  # of the error rate; the last look has the most runs, so it makes the best use
 FIRST_LOOK = 50  # pairs; on fewer, only a collapse would show
+LAST_LOOK_GAP = 1.2  # an early look this near to the last one would only take from its error rate
 STEADY_REPEATS = 40  # if so many repeats all agree, under one in ten would differ (p < 0.02)
 STRAY_RUNS = 1  # a timeout or a cache miss can make one run of a deterministic agent differ
-SAME_LOSS = 0.02  # a smaller difference is a matter of time or tokens, and no other outcome
-
-
-@dataclass(frozen=True)
-class ComparedPair:
-    """Two measured runs of one entry."""
-
-    base: RunFinished
-    other: RunFinished
 
 
 @dataclass(frozen=True)
@@ -66,22 +63,25 @@ def loss(run: RunFinished) -> float | None:
 
 def looks(entries: int, pairs: int) -> list[Look]:
     """Fixed before any run: within the first pass over the board, and as the passes double."""
-    within = [FIRST_LOOK << n for n in range(32) if 2 * (FIRST_LOOK << n) <= entries]
-    passes = [entries << n for n in range(32) if entries << n >= min(FIRST_LOOK, pairs // 4)]
-    early = [size for size in (*within, *passes) if 1.2 * size < pairs]
+    within = [size for size in _doubling(FIRST_LOOK, pairs) if 2 * size <= entries]
+    fewest = min(FIRST_LOOK, pairs // 4)  # a small plan still has its early looks
+    passes = [size for size in _doubling(entries, pairs) if size >= fewest]
+    early = [size for size in (*within, *passes) if LAST_LOOK_GAP * size < pairs]
     level = ERROR_RATE * (1 - LAST_SHARE) / max(len(early), 1)
     last = Look(pairs, ERROR_RATE - level * len(early))
     return [*(Look(size, level) for size in early), last]
 
 
-def differences(pairs: Sequence[ComparedPair], board: Board, measure: Measure) -> Differences:
+def differences(pairs: Sequence[Pair], board: Board, measure: Measure) -> Differences:
     """A task's repeats count one by one only if they are seen to vary. Otherwise they are one."""
     values: list[float] = []
     weights: list[float] = []
     for own in _by_task(pairs, board):
-        measured = [(pair, measure(pair.base), measure(pair.other)) for pair in own]
         found = [
-            (p.base.entry_id, b - a) for p, a, b in measured if a is not None and b is not None
+            (pair.entry_id, other - base)
+            for pair in own
+            if (base := measure(pair.champion)) is not None
+            and (other := measure(pair.challenger)) is not None
         ]
         repeats = Counter(id for id, _ in found)
         shares = [board.by_id[id].weight / repeats[id] for id, _ in found]
@@ -95,14 +95,14 @@ def differences(pairs: Sequence[ComparedPair], board: Board, measure: Measure) -
     return Differences(np.array(values), np.array(weights))
 
 
-def is_steady(pairs: Sequence[ComparedPair], board: Board) -> bool:
+def is_steady(pairs: Sequence[Pair], board: Board) -> bool:
     """Whether repeats give the same results, so that more of them would tell nothing."""
-    repeats = len(pairs) - len({pair.base.entry_id for pair in pairs})
+    repeats = len(pairs) - len({pair.entry_id for pair in pairs})
     return 2 * repeats >= STEADY_REPEATS and not any(map(_strays, _by_task(pairs, board)))
 
 
 def judge(
-    pairs: Sequence[ComparedPair], board: Board, *, level: float, margin: float, worst_loss: float
+    pairs: Sequence[Pair], board: Board, *, level: float, margin: float, worst_loss: float
 ) -> Verdict:
     """Worse, if the score fell or the loss rose; no worse, if a fall of `margin` is ruled out."""
     if not pairs:
@@ -144,7 +144,7 @@ class Sequential:
         """None once it is over."""
         return self._looks[0].pairs if self._looks else None
 
-    def look(self, pairs: Sequence[ComparedPair], *, last: bool = False) -> None:
+    def look(self, pairs: Sequence[Pair], *, last: bool = False) -> None:
         """A last look, as when a cap is reached, has all of the error rate that is left."""
         whole = self._looks[0].pairs >= len(self.board.entries)
         last = last or len(self._looks) == 1 or (whole and is_steady(pairs, self.board))
@@ -158,7 +158,7 @@ class Sequential:
         clear = self.verdict == "worse" or (whole and self.verdict != "unclear")
         self._looks = [] if last or clear else self._looks[1:]
 
-    def _intervals_hold(self, pairs: Sequence[ComparedPair]) -> bool:
+    def _intervals_hold(self, pairs: Sequence[Pair]) -> bool:
         """At the end the 95% intervals decide it, so that the verdict agrees with what is shown."""
         scores = differences(pairs, self.board, score)
         rise = differences(pairs, self.board, loss).interval(self.worst_loss).high
@@ -166,20 +166,26 @@ class Sequential:
         return max(fall, rise / self.worst_loss) < self.margin
 
 
-def _by_task(pairs: Sequence[ComparedPair], board: Board) -> list[list[ComparedPair]]:
+def _doubling(size: int, below: int) -> Iterator[int]:
+    while 0 < size < below:
+        yield size
+        size *= 2
+
+
+def _by_task(pairs: Sequence[Pair], board: Board) -> list[list[Pair]]:
     groups = defaultdict(list)
     for pair in pairs:
-        groups[board.tasks[pair.base.entry_id]].append(pair)
+        groups[board.tasks[pair.entry_id]].append(pair)
     return list(groups.values())
 
 
-def _strays(pairs: Sequence[ComparedPair]) -> int:
+def _strays(pairs: Sequence[Pair]) -> int:
     """How many runs differ from the usual result of their entry and side."""
     losses = defaultdict(list)
     for pair in pairs:
-        losses[pair.base.entry_id, "base"].append(pair.base.loss or 0.0)
-        losses[pair.base.entry_id, "other"].append(pair.other.loss or 0.0)
+        losses[pair.entry_id, "base"].append(pair.champion.loss or 0.0)
+        losses[pair.entry_id, "other"].append(pair.challenger.loss or 0.0)
     return sum(
-        len(own) - max(sum(abs(one - other) <= SAME_LOSS for other in own) for one in set(own))
+        len(own) - max(sum(abs(one - other) <= SAME for other in own) for one in set(own))
         for own in losses.values()
     )

@@ -8,8 +8,10 @@ import numpy as np
 
 from zicato.base.estimate import Estimate
 from zicato.comparing import evidence
-from zicato.comparing.evidence import SAME_LOSS, ComparedPair, Measure, Verdict
+from zicato.comparing.evidence import Measure, Verdict
 from zicato.contract.board import Board
+from zicato.experiment.outcomes import SAME
+from zicato.gate.verdict import Pair
 from zicato.workspace.records import RunFinished, Stored
 
 
@@ -59,9 +61,7 @@ class Comparison(Stored):
     spent_seconds: float
 
 
-def figures(
-    pairs: Sequence[ComparedPair], board: Board, worst_loss: float
-) -> dict[str, Figure | None]:
+def figures(pairs: Sequence[Pair], board: Board, worst_loss: float) -> dict[str, Figure | None]:
     return {
         "score": _figure(pairs, board, evidence.score, 1),
         "loss": _figure(pairs, board, evidence.loss, worst_loss),
@@ -71,20 +71,20 @@ def figures(
     }
 
 
-def entry_changes(pairs: Sequence[ComparedPair]) -> tuple[list[EntryChange], list[EntryChange]]:
+def entry_changes(pairs: Sequence[Pair]) -> tuple[list[EntryChange], list[EntryChange]]:
     """The entries that did worse, and those that did better."""
     groups = defaultdict(list)
     for pair in pairs:
-        groups[pair.base.entry_id].append(pair)
+        groups[pair.entry_id].append(pair)
     changes = [_entry_change(id, own) for id, own in groups.items()]
     changes.sort(key=lambda change: (-abs(change.other_loss - change.base_loss), change.id))
-    worse = [change for change in changes if change.other_loss > change.base_loss + SAME_LOSS]
-    better = [change for change in changes if change.other_loss < change.base_loss - SAME_LOSS]
+    worse = [change for change in changes if change.other_loss > change.base_loss + SAME]
+    better = [change for change in changes if change.other_loss < change.base_loss - SAME]
     return worse, better
 
 
 def _figure(
-    pairs: Sequence[ComparedPair], board: Board, measure: Measure, bound: float | None = None
+    pairs: Sequence[Pair], board: Board, measure: Measure, bound: float | None = None
 ) -> Figure | None:
     """Cost and time have no bound but the largest difference that was seen."""
     found = evidence.differences(pairs, board, measure)
@@ -93,15 +93,15 @@ def _figure(
     change = found.interval(bound or float(np.abs(found.values).max()))
     values = defaultdict(list)
     for pair in pairs:
-        if (value := measure(pair.base)) is not None and measure(pair.other) is not None:
-            values[pair.base.entry_id].append(value)
+        if (value := measure(pair.champion)) is not None and measure(pair.challenger) is not None:
+            values[pair.entry_id].append(value)
     base = fmean(map(fmean, values.values()), [board.by_id[id].weight for id in values])
     return Figure(base=base, other=max(0, base + change.value), change=change)
 
 
-def _entry_change(id: str, pairs: Sequence[ComparedPair]) -> EntryChange:
-    base = [pair.base for pair in pairs]
-    other = [pair.other for pair in pairs]
+def _entry_change(id: str, pairs: Sequence[Pair]) -> EntryChange:
+    base = [pair.champion for pair in pairs]
+    other = [pair.challenger for pair in pairs]
     shown = max(max(other, base, key=_loss), key=lambda run: run.loss or 0)
     symptom = shown.main_symptom
     return EntryChange(

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from zicato.base.errors import InvalidInput, ZicatoError
 from zicato.base.events import Usage, only
 from zicato.comparing import evidence
-from zicato.comparing.evidence import ComparedPair, Sequential
+from zicato.comparing.evidence import Sequential
 from zicato.comparing.result import Comparison, entry_changes, figures
 from zicato.comparing.sides import Side, find_side, on_model
 from zicato.contract.board import Board
 from zicato.contract.project import Project
+from zicato.gate.verdict import Pair, pairs_of
 from zicato.runner.budget import Budget, may_resume
 from zicato.runner.engine import Job, Runner
 from zicato.runner.opening import make_runner, open_gateway, running
@@ -143,15 +144,14 @@ class Pairing:
             self._check_the_sides_work(epoch)
             self.test.look(self.pairs(wanted), last=bool(self.cap))
 
-    def pairs(self, most: int) -> list[ComparedPair]:
-        both = ([self.runs.get((number, side)) for side in _SIDES] for number in range(most))
-        return [ComparedPair(a, b) for a, b in both if a and b and None not in (a.loss, b.loss)]
+    def pairs(self, most: int) -> list[Pair]:
+        return [pair for pair in pairs_of(list(self.runs.values())) if pair.number < most]
 
     def result(self) -> Comparison:
         base, other = self.sides
         planned = self.budget.caps.runs // 2
         pairs = self.pairs(planned)
-        entries = len({pair.base.entry_id for pair in pairs})
+        entries = len({pair.entry_id for pair in pairs})
         incomplete = "" if self.test.verdict == "worse" else self._incomplete(len(pairs), entries)
         verdict = "unclear" if incomplete else self.test.verdict
         stop_reason = self.cap or "max_runs"

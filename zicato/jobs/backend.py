@@ -26,7 +26,8 @@ from zicato.workspace.records import Record, RunFinished
 from zicato.workspace.store import Epoch
 
 CAUSES_AT_ONCE = 30  # failing runs, about as many as one request can show
-REGRESSION_SECONDS = 1800
+REGRESSION_SECONDS = 1800  # a test suite that takes longer is taken to hang
+OUTPUT_SHOWN = 300  # characters from the end of a failed test command's output
 
 
 class EpochBackend:
@@ -127,7 +128,8 @@ class EpochBackend:
             await processes.close()
         if answer and answer["code"] == 0:
             return None
-        return f"regression_test_command failed: {one_line(child.output[-300:], 300)}"
+        ending = one_line(child.output[-OUTPUT_SHOWN:], OUTPUT_SHOWN)
+        return f"regression_test_command failed: {ending}"
 
     @property
     def _caller(self) -> Caller:
@@ -137,7 +139,7 @@ class EpochBackend:
         self.runner.record(charge(self.runner.budget, usage))
 
     def _in_time(self, proposer: Proposer) -> Proposer:
-        """A proposer that hangs takes neither the night nor the gate's share of it."""
+        """A proposal gets half of the time left at most, so that the gate still has some."""
 
         async def propose(request: ProposalRequest) -> Proposal | None:
             limit = self.project.settings.proposer.timeout_seconds

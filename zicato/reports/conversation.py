@@ -14,6 +14,8 @@ from zicato.grading.detectors import Drift, detect
 from zicato.workspace.records import RunLabel
 from zicato.workspace.store import Epoch, Workspace
 
+EXPECTS_LENGTH = 300  # characters: a few lines above the conversation
+
 
 @dataclass(frozen=True)
 class Step:
@@ -52,7 +54,9 @@ def expects(entry: Entry | None) -> str:
     kind = entry.expectation.kind
     spec = entry.expectation.spec
     wanted = f"{kind}: {spec['rubric'] if kind == 'rubric' else spec}"
-    return one_line(wanted if entry.expected is None else f"{entry.answer} ({wanted})", 300)
+    return one_line(
+        wanted if entry.expected is None else f"{entry.answer} ({wanted})", EXPECTS_LENGTH
+    )
 
 
 def find_run(workspace: Workspace, name: str) -> tuple[Epoch, RunLabel]:

@@ -14,6 +14,10 @@ from zicato.workspace.store import Epoch
 
 State = Literal["running", "interrupted", "finished"]
 
+CAUSE_LENGTH = 500  # characters: a few lines of a terminal
+FIRST_LINE_LENGTH = 200  # of those, for the first line of a long error
+FIRST_CAP = 10  # to suggest in place of a cap of zero
+
 _ADVICE = {  # what to type after a night that promoted nothing, by its stop reason
     "nothing_to_fix": ("board add FILE", "evolve"),
     "no_gain": ("profile", "doctor"),
@@ -69,9 +73,10 @@ def cause(evolve: Evolve) -> str:
     """Why it ended, in one line. A traceback gives its cause last."""
     lines = [line.strip() for line in evolve.detail.split("\n") if line.strip()]
     if len(lines) > 1:
-        return f"{one_line(lines[0], 200)} … {one_line(lines[-1], 300)}"
+        first = one_line(lines[0], FIRST_LINE_LENGTH)
+        return f"{first} … {one_line(lines[-1], CAUSE_LENGTH - FIRST_LINE_LENGTH)}"
     if lines or evolve.stop_reason in ("finished", "interrupted"):
-        return one_line(evolve.detail, 500)
+        return one_line(evolve.detail, CAUSE_LENGTH)
     return evolve.stop_reason.replace("_", " ")
 
 
@@ -84,7 +89,7 @@ def next_commands(stop_reason: str, caps: Caps) -> tuple[str, ...]:
         "max_wall_clock_seconds": caps.wall_clock_seconds,
     }.get(stop_reason)
     if limit is not None:
-        return (f"evolve --{stop_reason.replace('_', '-')} {2 * limit or 10:.10g}",)
+        return (f"evolve --{stop_reason.replace('_', '-')} {2 * limit or FIRST_CAP:.10g}",)
     return _ADVICE.get(stop_reason, ("evolve",))
 
 

@@ -105,8 +105,12 @@ def gist(diff: str) -> str:
     removed, added = (" ".join(words[head : len(words) - tail]) for words in (old, new))
     if removed and added:
         change = f"-{one_line(removed, GIST_LENGTH // 3)} +{added}"
+    elif added:
+        change = f"+{added}"
+    elif removed:
+        change = f"-{removed}"
     else:
-        change = f"+{added}" if added else f"-{removed}" if removed else "spacing only"
+        change = "spacing only"
     return one_line(f"{point.removeprefix('@@ ')}: {change}", GIST_LENGTH)
 
 

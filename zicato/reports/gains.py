@@ -63,7 +63,7 @@ def gain_of(ids: Collection[str], known: KnownEdits, epoch_id: str) -> Gain | No
     def name(step: EditStep, generation: str) -> str:
         return generation if step.epoch.id == epoch_id else f"{step.epoch.id}/{generation}"
 
-    # One gate's interval is bounded already, and allows for luck in the champion's runs too.
+    # A sum over gates is cut to what there was to gain. One gate's interval is left as it is.
     room = 1 - (score_before or 0) if len(chain) > 1 else 1
     return Gain(
         champion=name(first_step, first.champion),

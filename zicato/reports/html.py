@@ -24,14 +24,16 @@ from zicato.workspace.known_edits import epochs_up_to
 from zicato.workspace.records import RunFinished
 from zicato.workspace.store import Epoch, Workspace
 
+# Limits that keep the page to a few megabytes, which a browser opens at once.
 MAX_RUNS = 1500  # whole conversations
-MAX_CELLS = 1200  # for each trend's table
-BRIEF_LENGTH = 100
-EDIT_CHARACTERS = 240_000  # for each list of edits
 RUN_BYTES = 1_800_000  # for all conversations together
-MAX_STEPS = 80
-STEP_LENGTH = 1500
+MAX_STEPS = 80  # of one conversation
+STEP_LENGTH = 1500  # characters
+BRIEF_LENGTH = 100  # characters of a step, in a run that is shown only in brief
+MAX_CELLS = 1200  # for each trend's table
+EDIT_CHARACTERS = 240_000  # for each list of edits
 MODES = 40
+FIRST_REGRESSIONS = 20  # entries whose runs come before all others
 
 
 def write_report(workspace: Workspace, epoch: Epoch) -> Path:
@@ -94,7 +96,8 @@ def _wanted(comparison: SideBySide) -> Iterator[str]:
     """The most telling first: each failure, before any run that is only there to compare."""
     most = MAX_CELLS // len(comparison.columns)
     rows = {trend: comparison.having(trend)[:most] for trend in get_args(Trend)}
-    yield from (cell.run_id for row in rows["regressed"][:20] for cell in row.cells.values())
+    for row in rows["regressed"][:FIRST_REGRESSIONS]:
+        yield from (cell.run_id for cell in row.cells.values())
     for mode in comparison.modes[:MODES]:
         yield from (side.example for side in (mode.before, mode.after) if side)
     for row in (*rows["regressed"], *rows["failing"]):

@@ -17,9 +17,12 @@ from zicato.reports.gains import gain_rows
 from zicato.reports.offer import EditRow, by_effect
 from zicato.reports.report import Report
 
-# GitHub takes 65,536 characters as a pull request's text.
+# Together these stay under the 65,536 characters that GitHub takes as a pull request's text.
 ROWS = 15
 CELL = 120
+LINE_LENGTH = 400
+REASON_LENGTH = 800
+UNMEASURED_CAUSES = 3
 DIFF_LENGTH = 15_000
 LISTED_IDS = 1000
 
@@ -61,7 +64,7 @@ def _joined(parts: Sequence[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _text(text: str, limit: int = 400) -> str:
+def _text(text: str, limit: int = LINE_LENGTH) -> str:
     """Keys are masked first, since escaping would hide them."""
     return markdown(redact(text), limit)
 
@@ -73,13 +76,13 @@ def _alarm(report: Report, level: str) -> Iterator[str]:
 
 
 def _verdict(report: Report) -> Iterator[str]:
-    yield _text(report.verdict.why, 800)
+    yield _text(report.verdict.why, REASON_LENGTH)
     rows = gain_rows(report.verdict.gain) if report.verdict.gain else []
     if evolve := report.evolve:
         rows.append(
             ("Cost of the latest evolve", _text(f"{evolve.spent}, {duration(evolve.seconds)}"))
         )
-    for why, runs in list(report.unmeasured.items())[:3]:
+    for why, runs in list(report.unmeasured.items())[:UNMEASURED_CAUSES]:
         rows.append((f"{count(runs, 'run')} not measured", _text(why, CELL)))
     yield "\n".join(f"- **{name}:** {text}" for name, text in rows)
 

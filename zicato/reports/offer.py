@@ -1,7 +1,7 @@
 """What there is to take: the champion's edits that the files lack, and an unproven candidate."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from zicato.base.estimate import Estimate
 from zicato.base.redact import redact
@@ -37,12 +37,12 @@ class Offer:
 
     generation: str
     argument: str  # what follows `apply` or `diff` on the command line
-    edits: list[EditRow]  # that it adds
-    removed: list[EditRow]  # rejected or rolled back, and still in the files
-    deleted: list[EditRow]  # by the user, so the next evolve records them as rejected
-    conflicts: list[Refusal]
-    diff: str
-    gain: Gain | None  # of `edits`; if there are none, of the promotions that the files have
+    edits: list[EditRow] = field(default_factory=list)  # that it adds
+    removed: list[EditRow] = field(default_factory=list)  # barred, and still in the files
+    deleted: list[EditRow] = field(default_factory=list)  # by the user, and so to be rejected
+    conflicts: list[Refusal] = field(default_factory=list)
+    diff: str = ""
+    gain: Gain | None = None  # of `edits`; if there are none, of the promotions that the files have
 
     @property
     def changes_files(self) -> bool:
@@ -79,14 +79,17 @@ def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
     history = epoch.history
     name = None if epoch.id == latest.id else history.champion
     files = UserFiles(epoch, project.surface, name, latest)
+    argument = f"{epoch.id}/{name}" if name else ""
+    if not files.has_any_edits:
+        return Offer(generation=history.champion, argument=argument)
     change = files.change()
+    own = history.lineage(history.champion)
     measured = {record.id for record in change.added}
     if not measured and not change.removed:
-        measured = files.held.intersection(history.lineage(history.champion))
-    own = history.lineage(history.champion)
+        measured = files.held.intersection(own)
     return Offer(
         generation=history.champion,
-        argument=f"{epoch.id}/{name}" if name else "",
+        argument=argument,
         edits=[
             edit_row(record, history, "promoted" if record.id in own else "carried")
             for record in change.added
@@ -102,10 +105,9 @@ def offer_of(epoch: Epoch, latest: Epoch, project: Project) -> Offer:
 def candidate_of(epoch: Epoch, latest: Epoch, project: Project | None) -> UnprovenOffer | None:
     """The latest unproven candidate, for as long as it has anything over champion and files."""
     history = epoch.history
-    left = history.all(Unproven)[-1:]
-    if not left or left[0].champion != history.champion:
+    unproven = history.last(Unproven)
+    if not unproven or unproven.champion != history.champion:
         return None
-    (unproven,) = left
     ids = set(history.generations[unproven.generation].edits)
     if ids in history.rejected_challengers():
         return None

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from zicato.base.estimate import Estimate
 from zicato.base.redact import redact
@@ -41,7 +42,13 @@ from zicato.workspace.records import (
 )
 from zicato.workspace.store import Epoch, Workspace
 
-MAX_COLUMNS = 8
+LATEST_CHAMPIONS = 5  # columns in the table of entries; with the three sides, eight fit the page
+
+
+class _Sides(NamedTuple):
+    before: str  # the generation that the files have
+    previous: str  # the champion that `after` met at its gate
+    after: str
 
 
 @dataclass(frozen=True)
@@ -125,23 +132,24 @@ def _comparison(
     board = epoch.board
     runs = {name: own for name, own in generation_runs(history).items() if own}
     if runs:
-        before, previous, after = _sides(history, list(runs), offer, unproven)
+        sides = _sides(history, list(runs), offer, unproven)
     elif batches := measurements(history):
-        before = previous = after = batches[-1][0].candidate
-        runs = {before: batches[-1]}
+        measured = batches[-1][0].candidate
+        runs = {measured: batches[-1]}
+        sides = _Sides(before=measured, previous=measured, after=measured)
         board = Board(tuple(live_entries(epoch).values()))
     else:
         return None
     reigned = [name for name in runs if name in champions(history)]
-    shown = {before, previous, after, *reigned[3 - MAX_COLUMNS :]}
-    gate = {gate.challenger: gate for gate in history.all(GateOpened)}.get(after)
+    shown = {*sides, *reigned[-LATEST_CHAMPIONS:]}
+    gate = {gate.challenger: gate for gate in history.all(GateOpened)}.get(sides.after)
     holdout = board.holdout(epoch.scoring.holdout_fraction, shown_tasks(epochs_up_to(epoch)))
     return compare(
         {name: own for name, own in runs.items() if name in shown},
-        before,
-        after if after != before else None,
+        sides.before,
+        sides.after if sides.after != sides.before else None,
         board.by_id,
-        previous=previous,
+        previous=sides.previous,
         worst=epoch.scoring.worst_loss,
         holdout=set(gate.unseen) if gate and gate.unseen else holdout,
         examples=set(gate.examples if gate else ()),
@@ -150,21 +158,18 @@ def _comparison(
 
 def _sides(
     history: History, measured: list[str], offer: Offer | None, unproven: UnprovenOffer | None
-) -> tuple[str, str, str]:
-    """The generation that the files have, the champion's forerunner, and the champion.
-
-    While no promotion is to be told of, they are the champion, twice, and the unproven candidate.
-    """
+) -> _Sides:
+    """The champion comes after or, if no promotion waits, the unproven candidate does."""
     # A champion that a rejection has just made has no runs yet; the one that it came from has.
     reigned = [name for name in measured if name in champions(history)] or measured
     after = history.champion if history.champion in measured else reigned[-1]
     beaten = {gate.challenger: gate.champion for gate in history.promotions()}.get(after)
     waits = bool(offer and offer.edits)
     if unproven and unproven.generation in measured and not (waits and beaten in measured):
-        return after, after, unproven.generation
+        return _Sides(before=after, previous=after, after=unproven.generation)
     previous = beaten if beaten and beaten in measured else after
     start = offer.gain.champion if offer and offer.gain else None
-    return start if start and start in measured else previous, previous, after
+    return _Sides(start if start and start in measured else previous, previous, after)
 
 
 def _unmeasured(history: History, evolve: Evolve | None) -> dict[str, int]:

@@ -18,7 +18,7 @@ from zicato.workspace.store import Epoch, Workspace
 
 
 @dataclass(frozen=True)
-class SampledRun:
+class RunSample:
     epoch: str
     candidate: str
     runs: list[RunFinished]
@@ -51,7 +51,7 @@ def measurements(history: History) -> list[list[RunFinished]]:
     return [found[key] for key in sorted(found)]
 
 
-def sample_of(workspace: Workspace, name: str | None = None) -> SampledRun:
+def sample_of(workspace: Workspace, name: str | None = None) -> RunSample:
     """The runs of a generation or of `live`; by default, of whatever was measured last."""
     epoch, generation = workspace.generation(None if name == "live" else name)
     history = epoch.history
@@ -60,13 +60,13 @@ def sample_of(workspace: Workspace, name: str | None = None) -> SampledRun:
     batch = next((runs for runs in batches[::-1] if wanted in (None, runs[0].candidate)), [])
     own = [] if name == "live" else generation_runs(history)[generation.name]
     if batch and (not own or (not name and batch[-1].at > own[-1].at)):
-        return SampledRun(epoch.id, batch[0].candidate, batch, live_entries(epoch))
+        return RunSample(epoch.id, batch[0].candidate, batch, live_entries(epoch))
     if not own:
         raise InvalidInput(
             f"{epoch.id} has no measured run of {wanted or generation.name}; "
             "`zicato run` or `zicato evolve` makes some"
         )
-    return SampledRun(epoch.id, generation.name, own, epoch.board.by_id)
+    return RunSample(epoch.id, generation.name, own, epoch.board.by_id)
 
 
 def entries_for(epoch: Epoch, run: RunLabel) -> Mapping[str, Entry]:

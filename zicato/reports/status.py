@@ -79,8 +79,7 @@ def status(workspace: Workspace) -> Status:
     found.promotion = {g.challenger: g for g in history.all(GateClosed)}.get(history.champion)
     if found.evolve and found.evolve.state == "running":
         found.phase = _phase(history)
-    turns = [record for record in history.records if isinstance(record, GateClosed | RolledBack)]
-    found.rolled_back = bool(turns) and isinstance(turns[-1], RolledBack)
+    found.rolled_back = isinstance(history.last(GateClosed, RolledBack), RolledBack)
     found.unproven = candidate_of(epoch, epoch, project)
     offer = None
     if project:
@@ -94,17 +93,16 @@ def status(workspace: Workspace) -> Status:
         found.barred = [row.diff for row in offer.removed]
         found.deleted = offer.deleted
         found.conflicts = offer.conflicts
-    told = verdict(epoch, found.evolve, offer, found.unproven)
-    found.gain = told.gain
-    found.alarm = told.alarm
-    found.regressed = bool(told.alarm and told.alarm.regressed)
-    found.commands = told.commands
+    headline = verdict(epoch, found.evolve, offer, found.unproven)
+    found.gain = headline.gain
+    found.alarm = headline.alarm
+    found.regressed = bool(headline.alarm and headline.alarm.regressed)
+    found.commands = headline.commands
     return found
 
 
 def _phase(history: History) -> str:
     if history.open_gate:
         return "gate"
-    marks = (EvolveStarted, GateClosed, ProposalStarted, SearchFinished)
-    last = next(record for record in reversed(history.records) if isinstance(record, marks))
+    last = history.last(EvolveStarted, GateClosed, ProposalStarted, SearchFinished)
     return "baseline" if isinstance(last, EvolveStarted | GateClosed) else "search"

@@ -1,4 +1,4 @@
-"""One ledger for everything that a job spends, and the one policy for its dollar cap.
+"""What a job has used of its caps, and the one policy for its dollar cap.
 
 - The cap is checked before every model request, so it is passed by one request a slot at most.
 - A run that the cap stops is unmeasured. One that alone takes too much of the cap is aborted.
@@ -56,11 +56,11 @@ class OutOfBudget(Exception):
 class Pace:
     """What a run takes in time and dollars, going by those since this process began."""
 
-    since: dict[str, float] = field(default_factory=dict)  # of the runs in flight
-    last: float = 0.0
-    busy_seconds: float = 0.0  # with any run in flight; a gate never waits for a proposer
-    slot_seconds: float = 0.0
-    run_seconds: float = 0.0
+    since: dict[str, float] = field(default_factory=dict)  # when each run in flight began
+    last: float = 0.0  # when a run last began or ended
+    busy_seconds: float = 0.0  # with any run in flight, which leaves out waits for a proposer
+    slot_seconds: float = 0.0  # the same, times the runs in flight
+    run_seconds: float = 0.0  # of the measured runs
     measured: int = 0
     usd: float = 0.0
 
@@ -96,7 +96,7 @@ class RunCosts:
     saw_the_agent: bool = False  # make a model call, or report one
     dearest_run: float = 0.0  # of the completed ones
     dearest_request: float | None = None  # None until one has been answered
-    most_reports: int = 0  # of spend after the fact, in a completed run
+    most_reports: int = 0  # the most times that one run has reported spend afterwards
     accounts: "set[RunAccount]" = field(default_factory=set)  # of the runs in flight
 
     @property

@@ -11,7 +11,7 @@ from zicato.contract.entry import Entry
 from zicato.grading.loss import status_of
 from zicato.workspace.journal import LineFile
 
-PREVIEW = 4000
+PREVIEW = 4000  # characters that are kept of each of the fields below: about a page
 _CLIPPED = (
     "args_preview",
     "result_preview",

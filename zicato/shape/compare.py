@@ -1,6 +1,6 @@
 """`shape compare`: what changed between two reports, on the cells that both measured."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -8,19 +8,8 @@ from pydantic import BaseModel, model_serializer
 
 from zicato.base.estimate import Estimate
 from zicato.base.stats import Sample, difference_interval
-from zicato.base.text import markdown
-from zicato.reports.figures import NO_FIGURE, markdown_table
 from zicato.shape.battery import SECTIONS, Section
-from zicato.shape.report import (
-    AMOUNTS,
-    FIGURES,
-    HOLDOUT_NOTE,
-    RATES,
-    SECTION_TITLES,
-    CellSummary,
-    ShapeReport,
-    bullets,
-)
+from zicato.shape.report import AMOUNTS, RATES, CellSummary, ShapeReport
 
 GATED = ("score", "first_try", "completion")  # the figures whose fall is a regression
 FALSE_ALARMS = 0.05  # the chance, over all the gated figures, of a regression that is only noise
@@ -206,59 +195,3 @@ def _cell_change(old: CellSummary, new: CellSummary) -> CellChange:
     return CellChange(
         old.section, old.task_id, old.model, changes, sorted(after - before), sorted(before - after)
     )
-
-
-def render_comparison(comparison: ReportComparison, show_holdout: bool = False) -> str:
-    return "\n\n".join(_comparison_parts(comparison, show_holdout)) + "\n"
-
-
-def _comparison_parts(comparison: ReportComparison, show_holdout: bool) -> Iterator[str]:
-    yield f"# Agent shape, before and after: {markdown(comparison.subject)}"
-    if comparison.reasons:
-        yield "**These reports are not comparable**, so a change below may not be the tool's:"
-    elif comparison.regressions:
-        yield "**Regression**, by more than noise explains:"
-    else:
-        yield "No regression beyond noise."
-    for lines in (comparison.reasons, comparison.regressions):
-        if lines:
-            yield bullets(lines)
-    if comparison.notes:
-        yield f"Notes:\n\n{bullets(comparison.notes)}"
-    for section in SECTIONS:
-        if not (changes := getattr(comparison, section)):
-            continue
-        yield f"## {SECTION_TITLES[section]}"
-        rows = [
-            [label, f"{change.before:{form}}", f"{change.after:{form}}", _delta(changes, name)]
-            for name, (label, form) in FIGURES.items()
-            if (change := changes.get(name))
-        ]
-        yield markdown_table(["Figure", "Before", "After", "Change (95% interval)"], rows)
-        if section == "holdout" and not show_holdout:
-            yield HOLDOUT_NOTE
-            continue
-        yield markdown_table(
-            ["Task", "Model", "Score", "First try", "Newly invented", "No longer invented"],
-            (
-                [
-                    cell.task_id,
-                    cell.model,
-                    _delta(cell.changes, "score"),
-                    _delta(cell.changes, "first_try"),
-                    ", ".join(cell.newly_invented),
-                    ", ".join(cell.no_longer_invented),
-                ]
-                for cell in comparison.cells
-                if cell.section == section
-            ),
-        )
-
-
-def _delta(changes: Mapping[str, FigureChange], name: str) -> str:
-    if not (change := changes.get(name)):
-        return NO_FIGURE
-    form = f"+z{FIGURES[name][1]}"
-    if not (interval := change.interval):
-        return f"{change.value:{form}}"
-    return f"{interval.value:{form}} ({interval.low:{form}} to {interval.high:{form}})"

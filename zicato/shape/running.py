@@ -7,37 +7,33 @@ import json
 import random
 import shutil
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from zicato.base.errors import InvalidInput, TryLater, Unavailable, ZicatoError, nearest
+from zicato.base.errors import InvalidInput, Unavailable, nearest
 from zicato.base.events import GradingFailed, Noted, Usage, last, only
 from zicato.base.logs import log
 from zicato.base.text import count
 from zicato.contract.entry import Entry
 from zicato.contract.settings import BudgetSettings, HarnessSettings
-from zicato.models.gateway import BadReply, Gateway
+from zicato.models.gateway import Gateway
 from zicato.models.throttle import Throttle
 from zicato.runner.budget import Budget, no_price
 from zicato.runner.engine import Job, Runner
 from zicato.runner.opening import require_prices, running
-from zicato.runner.paid import ResultStore, total_usd, work_through
+from zicato.runner.paid import ResultStore, total_usd
 from zicato.runner.processes.local import LocalExecutor
 from zicato.runner.requests import Deployment
 from zicato.shape.battery import MEDIAN_TURNS, SECTIONS, Battery, BatteryTask, Section, digest
 from zicato.shape.fixture import Unmeasurable, read_files
-from zicato.shape.judging import judge_digest, judge_trial
+from zicato.shape.judging import BatteryOutcome, PlannedTrial, TrialJudging
 from zicato.shape.records import (
     JudgedTrial,
     Trial,
-    TrialVerdict,
-    UnmeasuredTrial,
-    append_to_checkpoint,
     read_checkpoint,
 )
-from zicato.shape.report import ShapeReport, build_report
 from zicato.shape.sandbox import require_sandbox, sandbox_fault
 from zicato.shape.trial import ENTRYPOINT, KNOWN_HELP, LOCATED, MODULE
 from zicato.workspace.history import History
@@ -58,150 +54,6 @@ class BatteryOptions:
     max_usd: float | None = None
     checkpoint: Path | None = None
     fresh: bool = False
-
-
-@dataclass
-class PlannedTrial:
-    """One of the n trials of a task on a model, with as much of its result as there is so far."""
-
-    section: Section
-    task: BatteryTask
-    model: str
-    index: int
-    key: str = ""  # a stored trial can stand in for this one only if it has the same key
-    trial: Trial | None = None
-    verdict: TrialVerdict | None = None
-    fault: str = ""  # why it could not be measured
-
-    def label(self) -> dict[str, Any]:
-        return {
-            "section": self.section,
-            "task_id": self.task.id,
-            "model": self.model,
-            "trial_index": self.index,
-        }
-
-    def judged(self) -> JudgedTrial:
-        assert self.trial and self.verdict
-        return JudgedTrial(**self.label(), trial=self.trial, verdict=self.verdict)
-
-
-@dataclass(frozen=True)
-class BatteryOutcome:
-    report: ShapeReport
-    checkpoint: Path
-    error: ZicatoError | None  # to end the command with, once the report has been written
-
-
-class TrialJudging:
-    """Takes planned trials through the judge, into the store and out to the checkpoint."""
-
-    def __init__(
-        self, battery: Battery, store: ResultStore, checkpoint: Path, *, fresh: bool = False
-    ) -> None:
-        self.battery = battery
-        self.store = store
-        self.checkpoint = checkpoint
-        self.in_checkpoint = read_checkpoint(checkpoint)  # it raises if the file is not one
-        if fresh:
-            self.in_checkpoint = []
-        self._written = {
-            _verdict_key(result.trial, result.trial_index, result.verdict.judge_digest): result
-            for result in self.in_checkpoint
-        }
-        self._stopped: ZicatoError | None = None
-        self._outage = False
-
-    def find_verdicts(self, planned: Iterable[PlannedTrial]) -> None:
-        """Give each trial the verdict that today's judge has already passed on it, if any."""
-        for item in planned:
-            if item.trial and not item.fault:
-                key = self._key(item)
-                if key in self._written:
-                    item.verdict = self._written[key].verdict
-                elif key in self.store.results:
-                    item.verdict = TrialVerdict.model_validate(self.store.results[key])
-
-    def write_checkpoint(self, planned: Iterable[PlannedTrial]) -> None:
-        """Add the judged trials that the file lacks."""
-        for item in planned:
-            if item.verdict and (key := self._key(item)) not in self._written:
-                self._written[key] = item.judged()
-                append_to_checkpoint(self.checkpoint, self._written[key])
-
-    async def complete(
-        self,
-        waiting: Sequence[PlannedTrial],
-        typical_usd: float,
-        run_trial: Callable[[PlannedTrial], Awaitable[Trial]] | None = None,
-    ) -> None:
-        """Judge each of them, after running it if it has no trial yet."""
-        battery = self.battery
-        judges = Gateway({name: battery.spec(name) for name in battery.config.judge.raters})
-
-        async def do(item: PlannedTrial) -> float | None:
-            usd = 0.0
-            try:
-                if item.trial is None and run_trial:
-                    item.trial = await run_trial(item)
-                    usd += item.trial.cost_usd or 0.0
-                return usd + await self._judge(item, judges)
-            except Unmeasurable as error:
-                item.fault = str(error)
-            except Unavailable as error:
-                item.fault = str(error)
-                self._outage = True
-            except BadReply as error:
-                item.fault = f"the judge gave no usable answer: {error}"
-            return None
-
-        budget = self.store.budget
-        slots = battery.config.run.concurrency
-        async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(judges.close)
-            if budget.is_capped:
-                require_prices(judges, judges.specs)
-            try:
-                await work_through(do, waiting, budget, concurrency=slots, typical_usd=typical_usd)
-            except ZicatoError as error:  # the trials so far are still reported
-                self._stopped = error
-
-    def outcome(self, planned: Sequence[PlannedTrial]) -> BatteryOutcome:
-        unmeasured = [
-            UnmeasuredTrial(**item.label(), reason=item.fault or f"not run: {self._stopped}")
-            for item in planned
-            if not item.verdict
-        ]
-        judged = [item.judged() for item in planned if item.verdict]
-        report = build_report(self.battery, judged, unmeasured)
-        report.stop_reason = str(self._stopped or "")
-        budget = self.store.budget
-        report.uncounted = report.uncounted or budget.uncounted
-        report.spent_usd = None if report.uncounted and not budget.usd else budget.usd
-        error = self._stopped
-        if not error and not judged:
-            kind = TryLater if self._outage else ZicatoError
-            error = kind(report.unmeasured_note())
-        return BatteryOutcome(report, self.checkpoint, error)
-
-    async def _judge(self, item: PlannedTrial, judges: Gateway) -> float:
-        """Returns the dollars that it was seen to cost."""
-        assert item.trial
-        calls: list[Usage] = []
-        caller = self.store.judge_caller(calls)
-        item.verdict = await judge_trial(self.battery, item.task, item.trial, judges, caller)
-        item.verdict.cost_usd = sum(usage.usd or 0.0 for usage in calls)
-        self.store.keep(self._key(item), item.verdict.model_dump(mode="json"))
-        self.write_checkpoint([item])
-        return item.verdict.cost_usd
-
-    def _key(self, item: PlannedTrial) -> str:
-        assert item.trial
-        return _verdict_key(item.trial, item.index, judge_digest(self.battery, item.task))
-
-
-def _verdict_key(trial: Trial, index: int, judge: str) -> str:
-    return digest(trial.model_dump(mode="json", exclude_defaults=True), index, judge)
 
 
 def _trial_key(conditions: str, tool_digest: str, index: int) -> str:

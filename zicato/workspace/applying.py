@@ -24,11 +24,15 @@ def tree_diff(old: Tree, new: Tree) -> str:
     for path, file in new.items():
         before = old.get(path, File(b""))
         if before.data != file.data:
-            sides = [side.data.splitlines(keepends=True) for side in (before, file)]
-            name = os.fsencode(path) + b"\t" * (" " in path)  # as git ends a name with spaces
-            names = [b"a/" + name if path in old else b"/dev/null", b"b/" + name]
+            name = os.fsencode(path)
+            if " " in path:
+                name += b"\t"  # git marks the end of such a name in this way
             lines += difflib.diff_bytes(
-                difflib.unified_diff, sides[0], sides[1], names[0], names[1]
+                difflib.unified_diff,
+                before.data.splitlines(keepends=True),
+                file.data.splitlines(keepends=True),
+                fromfile=b"a/" + name if path in old else b"/dev/null",
+                tofile=b"b/" + name,
             )
     unfinished = b"\n\\ No newline at end of file\n"
     whole = b"".join(line if line.endswith(b"\n") else line + unfinished for line in lines)

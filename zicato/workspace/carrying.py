@@ -8,7 +8,7 @@ from zicato.workspace.records import EpochOpened, ProposalFinished, RunFinished,
 from zicato.workspace.store import Epoch
 
 EPOCHS_BACK = 14  # a fortnight of nights that each add entries
-MOST_RUNS = 5000
+MOST_RUNS = 5000  # from one epoch to the next; over a night's default budget of at most 3,000
 
 
 def shown_tasks(epochs: Sequence[Epoch]) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Telling when the contract has changed_parts, and opening the next epoch with what still holds."""
+"""Telling when the contract has changed, and opening the next epoch with what still holds."""
 
 import hashlib
 import json
@@ -76,9 +76,13 @@ def open_epoch(
 
     if previous:
         note_files(previous, project.surface)
-    carried, opened = _carry(previous, project) if previous else ({}, EpochOpened())
+        carried, opened = _carry(previous, project)
+    else:
+        carried = {}
+        opened = EpochOpened()
     repository = workspace.generations
-    source = first = repository.commit(f"{id}/v0", project.source, f"The source as {id} opened")
+    source = repository.commit(f"{id}/v0", project.source, f"The source as {id} opened")
+    first = source
     if carried:
         first = repository.commit(f"{id}/v0", carried, "Carry the champion's edits", source)
     journal = Journal(folder)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from zicato.base.estimate import Estimate
 from zicato.workspace.records import (
@@ -52,8 +52,9 @@ class RecordList:
     def all(self, cls: type[R]) -> list[R]:
         return [record for record in self.records if type(record) is cls]
 
-    def last(self, cls: type[R]) -> R | None:
-        return next((record for record in reversed(self.records) if type(record) is cls), None)
+    def last(self, *types: type[R]) -> R | None:
+        found = (record for record in reversed(self.records) if type(record) in types)
+        return cast(R | None, next(found, None))
 
     def promotions(self) -> list[GateClosed]:
         return [gate for gate in self.all(GateClosed) if gate.decision == "promoted"]

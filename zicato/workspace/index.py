@@ -1,7 +1,9 @@
 """Where each type of record is in a journal, so that a reader need not parse every run."""
 
 import contextlib
+import io
 import zlib
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +14,10 @@ import orjson
 from zicato.base.files import write_atomic
 from zicato.workspace.records import RECORDS
 
-UNREADABLE = ""  # the type of a line that shows none
-SAVE_BYTES = 2**18  # of new lines; fewer are parsed in a millisecond or two
-CHECKED_BYTES = 4096  # several lines, each with its own time
+UNREADABLE = ""  # stands for the type of a damaged line
+SAVE_BYTES = 2**18  # of new lines before it is saved; fewer are parsed in a millisecond or two
+CHECKED_BYTES = 4096  # several lines; each holds its time, so moved lines cannot match by chance
+LAYOUT = 2  # seeds the checksum of the index's file, so that one of another layout is built again
 
 
 class Index:
@@ -25,7 +28,7 @@ class Index:
         self._clear()
 
     def _clear(self) -> None:
-        self.offsets: dict[str, list[int]] = defaultdict(list)  # by type
+        self.offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))  # by type
         self.open_runs: dict[str, int] = {}  # the offset of the start of each unfinished run
         self._size = 0  # how much of the journal it covers
         self._check = 0
@@ -59,22 +62,30 @@ class Index:
     def _load(self) -> None:
         try:
             digest, _, data = self.path.read_bytes().partition(b"\n")
-            if int(digest) != zlib.crc32(data):
+            if int(digest) != zlib.crc32(data, LAYOUT):
                 return
         except (OSError, ValueError):
             return
-        saved = orjson.loads(data)
-        self.offsets = defaultdict(list, saved["offsets"])
-        self.open_runs = saved["open_runs"]
-        self._size = saved["size"]
-        self._saved_size = saved["size"]
-        self._check = saved["check"]
+        file = io.BytesIO(data)
+        header = orjson.loads(file.readline())
+        for kind, count in header["counts"].items():
+            self.offsets[kind].fromfile(file, count)
+        self.open_runs = header["open_runs"]
+        self._size = header["size"]
+        self._saved_size = header["size"]
+        self._check = header["check"]
 
     def _save(self) -> None:
-        covered = {"size": self._size, "check": self._check}
-        data = orjson.dumps(covered | {"offsets": self.offsets, "open_runs": self.open_runs})
+        """A checksum, a line of JSON, and then the offsets in binary, which is quicker to read."""
+        header = {
+            "size": self._size,
+            "check": self._check,
+            "open_runs": self.open_runs,
+            "counts": {kind: len(offsets) for kind, offsets in self.offsets.items()},
+        }
+        data = b"".join([orjson.dumps(header), b"\n", *self.offsets.values()])
         with contextlib.suppress(OSError):  # a reader may have no right to write
-            write_atomic(self.path, b"%d\n%s" % (zlib.crc32(data), data))
+            write_atomic(self.path, b"%d\n%s" % (zlib.crc32(data, LAYOUT), data))
         self._saved_size = self._size
 
 

@@ -108,7 +108,7 @@ class Journal:
         others = [offset for kind in kinds for offset in offsets[kind]]
         # The starts of the finished runs are only counted, and their ends are read on first use.
         counter += len(offsets[_name(RunStarted)]) - len(open_runs)
-        finished = self._at(RunFinished, offsets[_name(RunFinished)].copy())
+        finished = self._at(RunFinished, offsets[_name(RunFinished)][:])
         return History(self._at(Record, sorted([*others, *open_runs])), counter, finished)
 
     def runs_since_checkpoint(self) -> list[Record]:

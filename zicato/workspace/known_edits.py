@@ -21,7 +21,7 @@ from zicato.workspace.records import (
 )
 from zicato.workspace.store import Epoch, Workspace
 
-SHORTEST_ID = 4
+SHORTEST_ID = 4  # characters that the user must type, as with a commit in git
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class EditStep:
 
 
 class KnownEdits:
-    """Those that were promoted or applied up to an epoch, and those of its generation `also`."""
+    """The edits promoted or applied up to an epoch, and those of the generation `also`."""
 
     def __init__(self, epoch: Epoch, also: str | None = None) -> None:
         self.steps = [step for each in epochs_up_to(epoch)[:-1] for step in _steps(each)]
@@ -69,7 +69,8 @@ class KnownEdits:
             later = [self.records[other].edit for other in self._later[id] & found]
             if record.edit.is_in(texts) or _is_spread(record.edit, later, texts):
                 found.add(id)
-        # Any text lacks what a deletion removes, if it never had the edit that wrote that.
+        # A deletion seems to be in any text that never had the deleted lines. So it counts only
+        # if the edit that added those lines was found too.
         for id in self.records:
             if id not in found:
                 found -= {later for later in self._later[id] if not self.records[later].edit.added}
@@ -183,7 +184,7 @@ def _units(edit: Edit, side: str) -> set[tuple[str, str]]:
 
 
 def _is_spread(edit: Edit, later: Sequence[Edit], texts: Mapping[str, str]) -> bool:
-    """Whether the texts have all that it added, less what later edits took, though not together."""
+    """Whether its new lines are all there, if not side by side, but for those later removed."""
     new = _units(edit, "new")
     if not later and (len(new) < 2 or any(r.nth for r in edit.replacements)):
         return False

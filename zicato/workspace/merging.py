@@ -7,6 +7,8 @@ from zicato.surface.edits import units
 from zicato.surface.points import Point, Surface
 from zicato.workspace.store import Epoch
 
+REWORDED = 0.7  # difflib's ratio from which two lines count as one, reworded; its default is 0.6
+
 
 def surface_at(epoch: Epoch, commit: str, paths: Collection[str] | None = None) -> Surface:
     """Naming the files that hold points saves reading a large tree again."""
@@ -48,10 +50,16 @@ def _worked_from(point: Point, versions: Sequence[str]) -> str:
         removed = before - earlier[number]
         if added & ours or (removed and not added and not removed & ours):
             return versions[number]
-        own = ours - before
-        reworded = {near for unit in added for near in difflib.get_close_matches(unit, own, 1, 0.7)}
-        if any(
-            difflib.get_close_matches(unit, before | added, 1, 0)[0] in added for unit in reworded
-        ):
+        if _rewords(ours - before, added, before):
             return versions[number]
     return versions[0]
+
+
+def _rewords(own: set[str], added: set[str], before: set[str]) -> bool:
+    """Whether one of the user's own lines is like an added one, and more so than any older one."""
+    for unit in added:
+        for similar in difflib.get_close_matches(unit, own, n=1, cutoff=REWORDED):
+            (nearest,) = difflib.get_close_matches(similar, before | added, n=1, cutoff=0)
+            if nearest in added:
+                return True
+    return False

@@ -35,7 +35,7 @@ class EditRecord(Stored):
     edit: Edit
     hypothesis: str = ""
     mode: str = ""  # the failure mode that its proposer was asked about, if any
-    symptoms: tuple[Symptom, ...] = ()  # samples of that mode, since grouping moves as runs come in
+    symptoms: tuple[Symptom, ...] = ()  # samples, by which to find that mode after a regrouping
     quoted: tuple[str, ...] = ()  # in format 1's first release: the entries its proposer was shown
     example: str = ""  # the entry that it adds as a worked example
     alone: bool = True  # it is credited by itself, in mixtures, and not as part of a revision
@@ -309,7 +309,7 @@ class Unproven(Record):
     type: str = "unproven"
     generation: str
     champion: str
-    basis: Literal["held-out", "board", "search"]  # where its figures come from; search's run high
+    basis: Literal["held-out", "board", "search"]  # where its figures come from; search flatters
     gain: Estimate | None = None  # the fall in loss
     score_gain: Estimate | None = None
     to_prove: str = ""
@@ -333,7 +333,9 @@ class GateOpened(Record):
     checks_unseen: bool = False  # the gain must show on them
     steady: bool = False  # the agent gives the same result each time
     first_pass: int = 0  # the first pairs, on which a steady agent's gate may already end
-    placebos: dict[int, int] = Field(default_factory=dict)  # by pair: that of both its sides
+    placebos: dict[int, int] = Field(
+        default_factory=dict
+    )  # by pair: the one that both its sides get
     reused: dict[int, dict[Side, str]] = Field(default_factory=dict)  # by pair: earlier runs
 
 

@@ -38,7 +38,7 @@ def note_files(epoch: Epoch, live: Surface) -> list[EditRecord]:
         # epoch starts from them.
         ids = [record.id for record in deleted]
         _record(epoch, deleted, DELETED, without_edits(epoch, files.known, files.generation, ids))
-    if applied:  # last, since with it on record the deletions could not be found again
+    if applied:  # last, since after it a kill would hide the deletions for good
         epoch.record(applied)
     epoch.journal.close()
     return deleted
@@ -78,7 +78,7 @@ def reject(
 
 
 @dataclass(frozen=True)
-class Reduced:
+class ReducedChampion:
     """A generation less some edits. Nothing of it is on record until `record` is called."""
 
     champion: Generation  # an earlier one, if one is the same
@@ -92,7 +92,7 @@ class Reduced:
 
 def without_edits(
     epoch: Epoch, known: KnownEdits, start: Generation, ids: Collection[str]
-) -> Reduced:
+) -> ReducedChampion:
     history = epoch.history
     lineage = history.lineage(start.name)
     surface = surface_at(epoch, start.commit)
@@ -101,7 +101,7 @@ def without_edits(
     edits = tuple(id for id in lineage if id not in leaving)
     for name in (start.name, *sorted(champions(history))):
         if history.lineage(name) == edits and texts_of(epoch.surface(name)) == texts_of(less):
-            return Reduced(history.generations[name], conflicts)
+            return ReducedChampion(history.generations[name], conflicts)
     new: list[Generation] = []
 
     def add(reduced: Surface, parent: str | None, own: tuple[str, ...] = ()) -> None:
@@ -119,10 +119,10 @@ def without_edits(
         add(known.without(surface_at(epoch, root.commit), older)[0] if edits else less, None)
     if edits or not new:
         add(less, (new[0] if new else root).name, edits)
-    return Reduced(new[-1], conflicts, tuple(new))
+    return ReducedChampion(new[-1], conflicts, tuple(new))
 
 
-def _record(epoch: Epoch, edits: Sequence[EditRecord], why: str, reduced: Reduced) -> None:
+def _record(epoch: Epoch, edits: Sequence[EditRecord], why: str, reduced: ReducedChampion) -> None:
     name = reduced.champion.name
     reduced.record(epoch)
     rejection = EditsRejected(

@@ -47,9 +47,17 @@ class UserFiles:
         self.generation = epoch.history.generations[name or epoch.history.champion]
         self.known = KnownEdits(epoch, self.generation.name)
         self._latest = latest or epoch
-        self._source = surface_at(epoch, epoch.info.source)
-        self.paths = {point.path for point in self._source.points.values()}
-        self._surfaces = {epoch.info.source: self._source}
+        self._surfaces: dict[str, Surface] = {}
+
+    @property
+    def has_any_edits(self) -> bool:
+        """If not, there is nothing to add or to take out, and no need to ask git."""
+        return bool(self.known.steps) or self.generation.commit != self.epoch.info.source
+
+    @cached_property
+    def paths(self) -> set[str]:
+        """Of the files that hold mutation points."""
+        return {point.path for point in self._source.points.values()}
 
     @cached_property
     def edits(self) -> list[EditRecord]:
@@ -90,7 +98,7 @@ class UserFiles:
         given = self._given
         missing = given[-1] - self._found - self._traceless - self.epoch.history.banned
         missing = {id for id in missing if self._has_its_points(id)}
-        # Where the files have part of an `apply`, that `apply` reached them.
+        # An `apply` may wait on another branch, unless the files have some of its other edits.
         doubtful = {id for id in missing if not _came_with(id, given) & self.held}
         return self.known.in_order(missing - self._on_other_branches(doubtful))
 
@@ -161,6 +169,10 @@ class UserFiles:
         ref = f"{self.epoch.id}/applied-{len(self.epoch.history.all(Applied))}"
         return self.epoch.generations.commit(ref, files, "Apply a part", self.generation.commit)
 
+    @cached_property
+    def _source(self) -> Surface:
+        return surface_at(self.epoch, self.epoch.info.source)
+
     @property
     def _target(self) -> Surface:
         return self._surface(self.generation.commit)
@@ -222,6 +234,8 @@ class UserFiles:
         return set().union(*self._given)
 
     def _surface(self, commit: str) -> Surface:
+        if commit == self.epoch.info.source:
+            return self._source
         if commit not in self._surfaces:
             self._surfaces[commit] = surface_at(self.epoch, commit, self.paths)
         return self._surfaces[commit]
@@ -249,6 +263,8 @@ class UserFiles:
 
     def _on_other_branches(self, ids: set[str]) -> set[str]:
         """Those that wait on another branch, as for a pull request, and were never on this one."""
+        if not ids:
+            return set()
         root = self.epoch.folder.parents[2]
 
         def held_in(commits: Sequence[str]) -> set[str]:
@@ -261,8 +277,10 @@ class UserFiles:
 
         edits = [self.known.records[id].edit for id in ids]
         paths = {self.live.points[r.point].path for edit in edits for r in edit.replacements}
-        waiting = ids and ids & held_in(user_git.unmerged_commits(root, paths))
-        return waiting and waiting - held_in(user_git.own_commits(root, paths))
+        waiting = ids & held_in(user_git.unmerged_commits(root, paths))
+        if not waiting:
+            return set()
+        return waiting - held_in(user_git.own_commits(root, paths))
 
 
 def _came_with(id: str, given: Sequence[set[str]]) -> set[str]:

@@ -92,9 +92,8 @@ class _Source:
                     case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
                         ast.Name(name), _, value
                     ):
-                        return (
-                            None if isinstance(value, ast.Call) else name
-                        )  # a call may register it
+                        # A call may register its result, which then needs no name.
+                        return None if isinstance(value, ast.Call) else name
                     case (
                         ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[])
                     ):

@@ -15,8 +15,8 @@ from zicato.workspace.records import RunFinished
 from zicato.workspace.store import Epoch
 
 ENTRY_RUNS = 3  # before an entry is said to always pass or fail
-JUDGE_RUNS = 10
-LATEST_JUDGED = 3000
+JUDGE_RUNS = 10  # before a judge is said to always or never fire
+LATEST_JUDGED = 3000  # runs whose loss.json is read: a night's default budget at its largest
 LATEST_READ = 200  # runs whose events are read; more would make the command slow
 FLAKY_SPREAD = 0.5  # in score: enough to tell a pass from a fail
 MOSTLY = 0.8  # of the board; with more always passing, a gain has little room
@@ -98,7 +98,7 @@ def _tools(epoch: Epoch, runs: Sequence[RunFinished]) -> Iterator[Finding]:
         )
 
 
-def _some(ids: Sequence[str]) -> str:
+def _counted(ids: Sequence[str]) -> str:
     return count(len(ids), "entry", "entries")
 
 
@@ -116,17 +116,19 @@ def _entries(runs: Sequence[RunFinished], flaky: list[str], size: int) -> Iterat
     }
     if failing := [id for id, scores in known.items() if max(scores) == 0]:
         advice = "Check with `zicato show` that the expectation is right, and the task possible."
-        yield Finding("entries", "warning", f"{_some(failing)} failed every run", failing, advice)
+        yield Finding(
+            "entries", "warning", f"{_counted(failing)} failed every run", failing, advice
+        )
     if passing := [id for id, scores in known.items() if min(scores) == 1]:
         yield Finding(
             "entries",
             "warning" if len(passing) > MOSTLY * size else "note",
-            f"{_some(passing)} passed every run",
+            f"{_counted(passing)} passed every run",
             passing,
             "They guard against regressions, but only harder entries can show a gain.",
         )
     if flaky:
-        message = f"{_some(flaky)} both passed and failed with the same agent, and may be flaky"
+        message = f"{_counted(flaky)} both passed and failed with the same agent, and may be flaky"
         advice = (
             "Noise makes a gate need more runs; check that their expectations are not too strict."
         )

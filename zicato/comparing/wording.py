@@ -8,6 +8,10 @@ from zicato.reports.costs import cost_text
 from zicato.reports.figures import duration, markdown_table
 
 SHOWN_ENTRIES = 15
+# In characters, so that a row of the table fits a wide terminal.
+ID_LENGTH = 60
+SYMPTOM_LENGTH = 70
+REASON_LENGTH = 300
 FIGURES_HEADER = ("For each run", "Base", "Other", "Change", "95% interval")
 ENTRIES_HEADER = ("Entry", "Base", "Other", "Run", "What went wrong")
 
@@ -27,7 +31,7 @@ def title(result: Comparison) -> str:
 def remarks(result: Comparison) -> Iterator[str]:
     margin = f"{100 * result.margin:g} points"
     if result.incomplete:
-        yield f"{one_line(result.incomplete, 300)}."
+        yield f"{one_line(result.incomplete, REASON_LENGTH)}."
     elif result.verdict == "no_worse":
         yield f"A fall of {margin} or more is ruled out."
     elif result.verdict == "unclear" and result.observations <= result.entries < result.pairs:
@@ -62,7 +66,12 @@ def entries_title(result: Comparison) -> str:
 
 def entry_rows(result: Comparison) -> list[tuple[str, ...]]:
     return [
-        (one_line(change.id, 60), *_outcomes(change), change.run_id, one_line(change.symptom, 70))
+        (
+            one_line(change.id, ID_LENGTH),
+            *_outcomes(change),
+            change.run_id,
+            one_line(change.symptom, SYMPTOM_LENGTH),
+        )
         for change in result.worse[:SHOWN_ENTRIES]
     ]
 

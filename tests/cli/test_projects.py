@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.project import Project
+from tests.support.server import NO_CERTIFICATES
 from zicato.cli import cli
 
 
@@ -78,6 +79,7 @@ def test_from_a_prompt_and_a_spreadsheet_to_a_better_prompt(empty, server):
     server.script = model
     empty.write(".env", f"ANTHROPIC_API_KEY={server.env['ANTHROPIC_API_KEY']}\n")
     empty.env["ANTHROPIC_BASE_URL"] = server.url
+    empty.env |= NO_CERTIFICATES
     empty.write("prompts/system.md", "Name the animal.\n")
     rows = [f"it looks like a {animal};{animal}\n" for animal in ("cat", "dog", "owl", "eel")]
     empty.write("sheet.csv", "Question;Answer\n" + "".join(rows))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.examples import drifts, run_cases, use_example
+from tests.support.examples import SHORT_EVOLVE, drifts, run_cases, use_example
 from zicato.base.errors import InvalidInput
 from zicato.base.events import DriftReported, Ended, Handoff, Reasoning, ToolObserved
 from zicato.runner.harnesses.command import check_command
@@ -104,7 +104,7 @@ def test_jsonl(project):
 @pytest.mark.skipif(not shutil.which("node"), reason="needs node")
 def test_the_node_example_evolves(project):
     use_example(project, "node_agent")
-    assert project.json("evolve")["promoted"]
+    assert project.json(*SHORT_EVOLVE)["promoted"]
     assert {"tool_error": 1} in [drifts(loss) for loss in project.losses()]
     assert all(loss["pass_fail"] for loss in project.losses() if loss["entry_id"] == "repeat")
     assert "+- refund: Refunds take five days." in project.zicato("diff").stdout
@@ -145,7 +145,7 @@ def test_the_claude_md_example_evolves(claude_project):
             return zicato.Proposal({"CLAUDE.md": text})
     """
     project.write("proposer.py", proposer)
-    assert project.json("evolve")["promoted"]
+    assert project.json(*SHORT_EVOLVE)["promoted"]
     outcomes = {(loss["score"], loss["tokens_spent"]) for loss in project.losses()}
     assert outcomes == {(0.5, 240), (1, 240)}
     assert "cheapest" not in project.read("shop.py")

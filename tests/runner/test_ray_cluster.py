@@ -69,6 +69,7 @@ def was_set_up(result):
 def project(project, tmp_path):
     """Ray writes a token to the home folder, and its socket paths must be short."""
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
+        project.forked = False  # Ray stops its daemons at exit, which a forked command skips
         project.env = {k: v for k, v in project.env.items() if not k.startswith("RAY_")}
         project.env |= {"HOME": str(tmp_path), "RAY_TMPDIR": short}
         yield project

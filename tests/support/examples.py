@@ -16,6 +16,7 @@ from zicato.runner.requests import Deployment, RunRequest
 from zicato.surface.snapshot import snapshot
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SHORT_EVOLVE = ("evolve", "--max-runs", 48)  # enough to prove the one repair that an example needs
 
 
 def use_example(project, name):
@@ -81,7 +82,8 @@ def run_cases(project, cases, budgets=None, slots=4):
         executor = open_executor("local", deployment)
 
         async def run_one(case):
-            budget, run = (budgets or {}).get(case, 120), Run(case.split(" / "))
+            budget = (budgets or {}).get(case, 120)
+            run = Run(case.split(" / "))
             about = {"run_id": case, "entry_id": case, "seed": 7, "context": {"plan": "gold"}}
             await executor.execute(RunRequest(**about, budget_seconds=budget, overlay={}), run)
             return case, run

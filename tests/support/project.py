@@ -6,6 +6,10 @@ import subprocess
 import sys
 import textwrap
 
+from tests.support.forked import run_forked
+
+COMMAND_SECONDS = 240
+
 SETTINGS = """\
 [harness]
 entrypoint = "agent:run"
@@ -61,8 +65,11 @@ def clean_environment():
 class Project:
     """Starts as six entries, half of which one added line each repairs."""
 
+    forked = False  # whether `zicato` skips a command's imports: tests do, and benchmarks must not
+
     def __init__(self, root):
-        self.root, self.env = root, clean_environment()
+        self.root = root
+        self.env = clean_environment()
         self.write("zicato.toml", SETTINGS)
         self.write("agent.py", AGENT)
         self.write("proposer.py", PROPOSER)
@@ -88,13 +95,22 @@ class Project:
         return subprocess.Popen(command, cwd=self.root, env=self.env, encoding="utf-8", **pipes)
 
     def zicato(self, *arguments, code=0):
-        process = self.start(*arguments)
+        words = list(map(str, arguments))
+        # Only a new interpreter reads PYTHONPATH.
+        if self.forked and self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
+            done = run_forked(words, self.root, self.env, COMMAND_SECONDS)
+        else:
+            done = self._run_afresh(words)
+        assert done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def _run_afresh(self, words):
+        process = self.start(*words)
         try:
-            stdout, stderr = process.communicate(timeout=240)
+            stdout, stderr = process.communicate(timeout=COMMAND_SECONDS)
         finally:
             process.kill()
-        assert process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
 
     def json(self, *arguments, code=0):
         return json.loads(self.zicato(*arguments, "--json", code=code).stdout)

@@ -3,12 +3,16 @@
 import base64
 import contextlib
 import json
+import os
 import struct
 import threading
 import time
 import zlib
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# Loopback needs no certificates, and each new client would spend 25 ms on reading their bundle.
+NO_CERTIFICATES = {"SSL_CERT_FILE": "", "SSL_CERT_DIR": os.devnull}
 
 
 @dataclass
@@ -50,6 +54,7 @@ class ScriptedServer(ThreadingHTTPServer):
             "ANTHROPIC_API_KEY": "dummy-anthropic-key",
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": "dummy-openai-key",
+            **NO_CERTIFICATES,
         }
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests.support.examples import run_cases
 from tests.support.project import Project
-from tests.support.server import Say, ScriptedServer
+from tests.support.server import NO_CERTIFICATES, Say, ScriptedServer
 from zicato.base.events import ProviderFailed, Usage
 from zicato.base.text import narrate
 from zicato.models.prices import price
@@ -229,6 +229,7 @@ def runs(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("clients"))
     project.env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy-key"}
     project.env |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy-key"}
+    project.env |= NO_CERTIFICATES
     project.write("agent.py", AGENT)
     cases = [*COUNTED, *OTHERS, "own_loop", "forks", *OUTAGES, *DEADLINES]
     with ScriptedServer(uses_a_tool) as with_tools:

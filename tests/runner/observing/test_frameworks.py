@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.examples import drifts, run_cases, use_example
+from tests.support.examples import SHORT_EVOLVE, drifts, run_cases, use_example
 from zicato.base.events import Handoff, Reasoning, ToolObserved, Usage
 from zicato.runner.observing.frameworks import untraceable
 
@@ -166,7 +166,7 @@ def framework(request, project):
 
 
 def test_the_example_evolves_its_tool_description(project, framework):
-    assert project.json("evolve")["promoted"]
+    assert project.json(*SHORT_EVOLVE)["promoted"]
     first = {loss["entry_id"]: loss for loss in reversed(project.losses())}
     assert (drifts(first["full_id"]), first["full_id"]["tokens_spent"]) == ({}, 2 * 120)
     looping = {"tool_error": 3, "repeated_failure": 1, "looping_tool_call": 1}

@@ -62,21 +62,24 @@ def measure(project, *command, family=False):
     """With `family`, memory is the summed PSS of all its processes, which is costly to sample."""
     # An installed program has its bytecode, so the commands may write theirs.
     environment = {k: v for k, v in project.env.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    started, peak = time.monotonic(), 0
-    with tempfile.TemporaryFile("w+") as output:
+    started = time.monotonic()
+    peak = 0
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=project.root,
             env=environment,
             stdout=output,
-            stderr=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL,
+            stderr=errors,
         )
         while not (ended := os.wait4(process.pid, os.WNOHANG if family else 0))[0]:
             peak = max(peak, _family_bytes(process.pid))
             time.sleep(0.3)
         seconds = time.monotonic() - started
-        process.returncode, usage = ended[1], ended[2]
-        assert process.returncode == 0, command
+        _, process.returncode, usage = ended
+        errors.seek(0)
+        assert process.returncode == 0, f"{command}: {errors.read()}"
         output.seek(0)
         megabytes = (peak or usage.ru_maxrss * 1024) / 1e6
         return Cost(seconds, usage.ru_utime + usage.ru_stime, megabytes, output.read())

@@ -102,7 +102,19 @@ agents.set_default_openai_api("chat_completions")
 agent.tools.append(function_tool(stock))
 
 
+class OwnHooks(agents.RunHooks):
+    replies = 0
+
+    async def on_llm_end(self, context, agent, response):
+        self.replies += 1
+
+
 async def run(message):
+    if message == "own_hooks":
+        hooks = OwnHooks()
+        async for _ in Runner.run_streamed(agent, "decorated", None, 9, hooks).stream_events():
+            pass
+        return str(hooks.replies)
     if message == "sdk":
         agent.model = "gpt-4o-mini"
     if message == "thinks":
@@ -186,7 +198,8 @@ def test_everything_counts_once(project, server, framework):
     project.write("agent.py", project.read("agent.py") + COMMON + CHANGES[framework])
     project.env |= server.env
     own = ["hands_off"] if framework == "agents" else []
-    cases = ["decorated", "refused", "sdk", "thinks", *own, "hangs"]
+    hooked = ["own_hooks"] if framework == "agents" else []
+    cases = ["decorated", "refused", "sdk", "thinks", *own, *hooked, "hangs"]
     runs = run_cases(project, cases, budgets={"hangs": 4}, slots=1)
 
     calls = runs["decorated"].only(ToolObserved)
@@ -204,6 +217,7 @@ def test_everything_counts_once(project, server, framework):
         assert (runs[case].reply, runs[case].only(ToolObserved)) == ("ok", [])
     if own:
         assert [event.agent_name for event in runs["hands_off"].only(Handoff)] == ["billing"]
+        assert (runs["own_hooks"].reply, runs["own_hooks"].tokens) == ("3", [(100, 20)] * 3)
 
 
 def test_a_framework_without_the_extra_is_named(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from zicato.runner.observing.frameworks import AGENTS_ERROR_HANDLER
+from zicato.runner.observing.openai_agents import ERROR_HANDLER, RUN_METHODS
 from zicato.runner.observing.rehearsals import REHEARSALS
 
 
@@ -16,9 +16,11 @@ def test_each_rehearsal_still_runs(name):
 
 def test_openai_agents_still_has_what_is_patched():
     agents = pytest.importorskip("agents")
-    handler = inspect.signature(getattr(agents.tool, AGENTS_ERROR_HANDLER))
+    handler = inspect.signature(getattr(agents.tool, ERROR_HANDLER))
     assert handler.parameters["error"].kind is inspect.Parameter.KEYWORD_ONLY
-    hook = inspect.signature(agents.lifecycle.RunHooksBase.on_llm_end)
+    for method in RUN_METHODS:
+        assert "hooks" in inspect.signature(getattr(agents.Runner, method)).parameters
+    hook = inspect.signature(agents.RunHooks.on_llm_end)
     assert list(hook.parameters) == ["self", "context", "agent", "response"]
 
 

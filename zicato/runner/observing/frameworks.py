@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from zicato.base.events import Usage
+from zicato.runner.observing.openai_agents import see_past_spans
 from zicato.runner.observing.patching import when_imported, wrap
 from zicato.runner.observing.rehearsals import rehearse
 from zicato.runner.observing.tally import Tally
@@ -28,8 +28,6 @@ NEEDS = {
     "agents": "openinference.instrumentation.openai_agents",
     "langchain_core": "openinference.instrumentation.langchain",
 }
-# Not public. tests/runner/observing/test_patched_names.py fails when it moves.
-AGENTS_ERROR_HANDLER = "maybe_invoke_function_tool_failure_error_function"
 _ADK_CONTENT = {
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
     "OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental",
@@ -113,29 +111,7 @@ class _Tracing:
                 # This replaces the SDK's exporter, so tracing is safe to turn on again.
                 if _instrument(needed.OpenAIAgentsInstrumentor()):
                     framework.set_tracing_disabled(False)
-                self._see_past_spans(framework)
-
-    def _see_past_spans(self, agents: ModuleType) -> None:
-        """openai-agents keeps tool errors out of its spans, and a custom model's tokens too.
-
-        Its hooks are given run by run, and none is told of an error, so both are patched in.
-        """
-        from opentelemetry import trace
-
-        def keep_error(handle: Any, _: object, args: Any, options: Any) -> Any:
-            span_id = trace.get_current_span().get_span_context().span_id
-            self.reader.hidden_errors[span_id] = options["error"]
-            return handle(*args, **options)
-
-        async def count(hooks: object, context: object, agent: object, response: Any) -> None:
-            used = response.usage
-            usage = Usage(input_tokens=used.input_tokens, output_tokens=used.output_tokens)
-            if usage.tokens:
-                self.tally.count(usage, "hook", since=0)
-
-        if hasattr(agents.tool, AGENTS_ERROR_HANDLER):  # a newer version must not crash the agent
-            wrap(agents.tool, AGENTS_ERROR_HANDLER, keep_error)
-        agents.lifecycle.RunHooksBase.on_llm_end = count
+                see_past_spans(framework, self.reader)
 
 
 def _ensure_provider() -> None:

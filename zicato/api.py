@@ -39,6 +39,7 @@ T = TypeVar("T")
 Where = str | os.PathLike[str]
 
 _ONE_JOB = threading.Lock()
+_TURN_POLL_SECONDS = 0.05
 
 
 class CommonOptions(TypedDict, total=False):
@@ -164,7 +165,7 @@ def plan(workspace: Where = ".zicato", **options: Unpack[EvolveOptions]) -> Plan
 async def _turn() -> AsyncIterator[None]:
     """Jobs in one process take turns, since each loads its project's .env and modules into it."""
     while not _ONE_JOB.acquire(blocking=False):
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(_TURN_POLL_SECONDS)
     try:
         yield
     finally:

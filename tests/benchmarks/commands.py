@@ -103,6 +103,7 @@ def simulate_night(project, size):
         night.gate(edits[:4], tuple(rng.choices(ids, k=size.recorded_runs // 8)), behave)
         promoted += edits[:4]
     night.finish()
+    night.epoch.journal.close()
     assert night.history.champion == "v2"
     return promoted
 

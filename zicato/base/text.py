@@ -76,7 +76,8 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 100) -> str:
-    line = printable(" ".join(text[: limit * 20].split()))
+    beginning = text[: limit * 20]  # enough to fill the line, even if it is mostly spaces
+    line = printable(" ".join(beginning.split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

@@ -23,6 +23,7 @@ from zicato.cli import (
 )
 from zicato.cli.common import Commands
 
+GC_THRESHOLD = 50_000  # new objects between two collections; Python's own is 700 to 2,000
 SECTIONS = {
     "Start": ("demo", "init", "board", "mutations", "doctor"),
     "Measure and improve": ("run", "compare", "evolve", "epoch", "shape", "judges"),
@@ -80,7 +81,7 @@ _polish(cli)
 
 def main() -> None:
     # Imports and records are long-lived, so collecting often, or on the way out, only costs time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

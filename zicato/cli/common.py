@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from zicato.workspace.store import Workspace
 
 MAX_PROBLEMS = 200
+INTERRUPTED = 130  # a shell's exit code after Ctrl-C
 
 workspace_option = click.option(
     "--workspace",
@@ -52,7 +53,7 @@ class Commands(click.Group):
             advice = "; the disk is full. Nothing recorded is lost: free some space and run again"
             _fail(f"{error}{advice if full else ''}", 1)
         except KeyboardInterrupt:
-            _fail("interrupted; nothing recorded is lost", 130)
+            _fail("interrupted; nothing recorded is lost", INTERRUPTED)
 
 
 def _interrupt() -> None:

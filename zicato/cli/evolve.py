@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from zicato.reports.results import EvolveResult
     from zicato.runner.budget import Budget
 
+ROUNDING = 1e-9  # a score that equals --fail-under must pass, however it was summed
 POSITIVE = click.IntRange(min=1)
 
 
@@ -135,7 +136,7 @@ def run(workspace: Path, as_json: bool, fail_under: float | None, **options: Any
         raise ZicatoError(
             "--fail-under needs a score, and no entry that was run has an expectation"
         )
-    if fail_under is not None and result.score and result.score.value < fail_under - 1e-9:
+    if fail_under is not None and result.score and result.score.value < fail_under - ROUNDING:
         raise ZicatoError(f"the score, {result.score.value:.3f}, is under {fail_under:g}")
 
 

@@ -29,6 +29,8 @@ from zicato.contract.schema import validate
 MAX_ENTRIES = 100_000
 MAX_LINE = 4 * 2**20
 MAX_PROBLEMS = 500  # past this, the file is no board, and reading stops
+MAX_LINES = 10 * MAX_ENTRIES  # blank ones included; counted before the file is split
+MAX_PRETTY_LINES = 5000  # how far to look for the end of a pretty-printed entry
 LARGE_BOARD = 20  # from here on, a board can spare entries to hold out
 
 
@@ -54,6 +56,7 @@ class Board:
         tasks = set(self.tasks.values())
         held = {self.tasks[entry.id] for entry in self.entries if "holdout" in entry.tags}
         if len(tasks) >= LARGE_BOARD and len(held) < fraction * len(tasks):
+            # A digest, read as a hexadecimal fraction, is spread evenly between 0 and 1.
             by_chance = {task for task in tasks if int(task, 16) < fraction * 16 ** len(task)}
             held |= by_chance.difference(shown)
         return frozenset(id for id, task in self.tasks.items() if task in held)
@@ -111,7 +114,7 @@ def parse_board(data: bytes, name: str = "board.jsonl") -> Board:
             else:
                 problems.append(f"{where}: board_meta: the header must be the first line; move it")
         except InvalidInput as error:
-            if spread := _lines_of_value(lines[number - 1 : number + 5000]):
+            if spread := _lines_of_value(lines[number - 1 : number + MAX_PRETTY_LINES]):
                 resume = number + spread
                 problems.append(
                     f"{where}: this is pretty-printed over several lines; a board has one JSON "
@@ -200,14 +203,17 @@ def _lines(data: bytes, name: str) -> list[str]:
     too_many = InvalidInput(f"{name}: over the limit of {MAX_ENTRIES:,} entries")
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInput(f"{name}: over the limit of {MAX_FILE_BYTES >> 20} MB for this file")
-    if max(data.count(b"\n"), data.count(b"\r")) > 10 * MAX_ENTRIES:
+    if max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise too_many
     decode(data, name)
     lines = data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
             raise InvalidInput(f"{name}:{number}: over the limit of {MAX_LINE >> 20} MB for a line")
-    if sum(bool(line.strip()) for line in lines) - (b"board_meta" in data[:1000]) > MAX_ENTRIES:
+    filled = [line for line in lines if line.strip()]
+    if filled and b"board_meta" in filled[0]:
+        del filled[0]  # the header is no entry
+    if len(filled) > MAX_ENTRIES:
         raise too_many
     return [line.decode().lstrip("\ufeff") for line in lines]  # joined files keep their BOMs
 

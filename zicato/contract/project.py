@@ -41,6 +41,7 @@ T = TypeVar("T")
 
 PARTS = ("board", "brief", "scoring", "harness")
 OWN_FILES = ("zicato.toml", "board.jsonl", "brief.md", "scoring.json")
+MISSPELT = 0.85  # difflib's likeness from which an unknown name counts as a slip for a known one
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ class Project:
 
     @cached_property
     def hashes(self) -> dict[str, str]:
-        """By meaning. The source files are compared apart, since `apply` may change them."""
+        """One for each part of the contract, of its meaning and not of its spelling.
+
+        The source files are compared separately, since `apply` may change them.
+        """
         harness = self.settings.harness
         models = self.settings.models
         evolving = {point.path for point in self.surface.points.values()}
@@ -120,7 +124,7 @@ class Project:
             alike = [
                 id for id in self.surface.texts if f"/{id}".lower().endswith(f"/{name}".lower())
             ]
-            hint = nearest(name, alike, 0) or nearest(name, self.surface.texts, 0.85)
+            hint = nearest(name, alike, 0) or nearest(name, self.surface.texts, MISSPELT)
             if hint and not any(path.startswith(name.rstrip("/") + "/") for path in self.source):
                 raise InvalidInput(f"brief.md: the forbidden id {name!r} names nothing{hint}")
 
@@ -242,7 +246,7 @@ def _check_judge_weights(scoring: Scoring, board: Board) -> None:
     names = {judge.name for entry in board.entries for judge in entry.judges}
     unweighted = names - scoring.per_judge_weights.keys()
     for name in scoring.per_judge_weights.keys() - names:
-        if hint := nearest(name.lower().removeprefix("custom:"), unweighted, 0.85):
+        if hint := nearest(name.lower().removeprefix("custom:"), unweighted, MISSPELT):
             raise InvalidInput(f"scoring.json: per_judge_weights: no judge {name!r}{hint}")
 
 

@@ -18,6 +18,7 @@ from zicato.contract.schema import Amount, Count, Positive, Spec, UserModel, che
 from zicato.models.calls import PROVIDER_NAMES, ModelSpec, Price
 
 BUILT_IN_PROPOSERS = ("rewrite", "examples")
+DEFAULT_CONCURRENCY = 8
 DEFAULT_USD = 10.0
 NO_CAP = 10**12  # stands for infinity, which JSON cannot hold
 # zicato sets these parts of a request itself.
@@ -64,7 +65,7 @@ class HarnessSettings(UserModel):
 
     @property
     def slots(self) -> int:
-        return self.concurrency or (1 if self.setup else 8)
+        return self.concurrency or (1 if self.setup else DEFAULT_CONCURRENCY)
 
 
 class Prices(UserModel):

@@ -143,11 +143,12 @@ def _from_spreadsheet(path: Path, fit: Fit, wanted: str | None) -> Table:
         if wanted and wanted not in book.sheet_names:
             hint = nearest(wanted, book.sheet_names, 0)
             raise InvalidInput(f"{path.name}: no sheet {wanted!r}{hint}")
+        read = [wanted] if wanted else shown
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
                 skip_empty_area=False
             )
-            for name in ([wanted] if wanted else shown)
+            for name in read
         }
     except CalamineError as error:
         raise InvalidInput(f"{path.name}: not a readable spreadsheet: {error}") from None

@@ -30,6 +30,7 @@ STEP_LENGTH = 12_000
 RUN_LENGTH = 30_000
 BATCH_LENGTH = 70_000
 BACKGROUND_LENGTH = 16_000
+SHORTEST_STEP = 200  # to which a long run's steps may be cut
 BATCH_RUNS = 10
 
 SYSTEM = f"""\
@@ -110,7 +111,7 @@ async def name_causes(
     background: str = "",
     most: int = 100,
 ) -> Named:
-    """Have up to `most` failing runs read that never were, one of each entry first.
+    """Have the model read up to `most` unread failing runs, starting with one of each entry.
 
     The model is shown nothing of an entry outside `entries`, not even a name that it gave to one.
     `caller` must charge `budget`. A cap or an outage ends the reading, and keeps what was read.
@@ -154,7 +155,8 @@ def with_causes(runs: Sequence[RunFinished], epoch: Epoch, stopped: str = "") ->
     store = Diagnoses(epoch)
     found = {run.run_id: diagnosis for run in runs if (diagnosis := store.of(run))}
     sizes = Counter(diagnosis.mode for diagnosis in found.values())
-    kept = dict(sizes.most_common(MOST_MODES if len(sizes) <= MOST_MODES else MOST_MODES - 1))
+    room = MOST_MODES if len(sizes) <= MOST_MODES else MOST_MODES - 1  # the pool takes one place
+    kept = dict(sizes.most_common(room))
 
     def named(run: RunFinished) -> RunFinished:
         if not (diagnosis := found.get(run.run_id)):
@@ -206,9 +208,8 @@ def _questions(
         if digest not in questions:
             if len(questions) == most:
                 break
-            if (good := passing.get(run.entry_id)) and (
-                shown := _steps(epoch.journal.events(good))
-            ):
+            good = passing.get(run.entry_id)
+            if good and (shown := _steps(epoch.journal.events(good))):
                 text += f"\nA passing run of the same task:\n{_quoted('passing', shown)}"
             tools = {call.tool_name for call in only(ToolObserved, events)}
             questions[digest] = _Question(text, digest, len(steps), tools)
@@ -233,7 +234,7 @@ def _steps(events: Sequence[Event]) -> list[str]:
 def _quoted(label: str, steps: Sequence[str]) -> str:
     """A long run loses the middle of its longest steps, so that none goes missing."""
     limit = STEP_LENGTH
-    while limit > 200 and sum(min(len(step), limit) for step in steps) > RUN_LENGTH:
+    while limit > SHORTEST_STEP and sum(min(len(step), limit) for step in steps) > RUN_LENGTH:
         limit = limit * 3 // 4
     return quote(label, clip("\n".join(clip(step, limit) for step in steps), 2 * RUN_LENGTH))
 

@@ -11,10 +11,13 @@ from zicato.base.text import word_count, words
 GAP = "…"
 LONGEST_PHRASE = 6  # words, not counting fillers
 WORDS_READ = 60  # of a clause; what it is about comes early
-TEXTS_READ = 300  # the latest, for their phrases; any common one shows among so many
+TEXTS_READ = 300  # the latest texts; a common phrase will turn up among this many
 MOST_PHRASES = 300
-# Of the entries. Unrelated Banking77 messages, taken as replies, share many rarer phrases.
+# The share of entries that makes a phrase common. Below it, even unrelated Banking77 messages
+# have many phrases in common.
 LEAST_SHARE = 0.08
+LOOK_BEHIND = 20  # characters before a token, in which a word such as "error" may announce it
+MOST_CODE_DIGITS = 5  # a longer number is an id
 
 _VOLATILE = re.compile(
     r"""\b[a-z]+://\S+ | [\w.+-]+@[\w.-]+ | (?:[\w.~:-]*[/\\])+[\w.-]+ | \b[\w-]+\.[a-z]{2,4}\b
@@ -60,9 +63,9 @@ def codes_in(text: str) -> dict[str, bool]:
     text = _VOLATILE.sub(GAP, text)
     found = {}
     for token in _WITH_DIGIT.finditer(text):
-        before = text[max(0, token.start() - 20) : token.start()]
+        before = text[max(0, token.start() - LOOK_BEHIND) : token.start()]
         is_id_like = token[0].isdigit() and token[0] not in _STATUSES
-        if _BEFORE_A_CODE.search(before) and len(re.findall(r"\d", token[0])) <= 5:
+        if _BEFORE_A_CODE.search(before) and len(re.findall(r"\d", token[0])) <= MOST_CODE_DIGITS:
             found[token[0]] = True
         elif _CODE.fullmatch(token[0]) and not is_id_like and not _BEFORE_AN_ID.search(before):
             found.setdefault(token[0], False)
@@ -90,7 +93,7 @@ def outline(text: str, is_common: Callable[[str], bool]) -> str:
 
 
 def common_phrases(texts: Sequence[tuple[str, str]]) -> list[str]:
-    """Those that say something, and that several entries share. Each text follows its entry."""
+    """The phrases that several entries share. `texts` has pairs of an entry's id and a text."""
     sample = [(entry, text) for entry, text in texts if text][-TEXTS_READ:]
     entries = defaultdict(set)
     for entry, text in sample:

@@ -22,6 +22,8 @@ LABEL_WORDS = 4  # an answer or a reply with more is prose, which seldom recurs 
 TITLE_LENGTH = 100
 MOST_LONE_MESSAGES = 3  # of one kind and tool; any more that match no other are pooled
 PASSING_REPLIES_READ = 500
+MOST_CODES = 3  # in the name of one mode
+LARGEST_CLASS = 0.75  # of the entries; an answer that more of them expect tells none apart
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ NOTHING_STANDS_OUT = Mode("failed", "", (), "nothing stands out")
 
 
 class _Sort(IntEnum):
-    """Of statement, the most telling first."""
+    """The sorts of statement, the most telling first."""
 
     CONFUSION = auto()  # this answer was expected, and that one given
     MESSAGE = auto()  # an error or feedback, but for its ids and amounts
@@ -125,11 +127,8 @@ class Grouping:
             may_guess = messages.tells_of_trouble(text) and not _is_conversation(entry)
         if not (found := messages.codes_in(text)):
             return ()
-        task = (
-            set(words(" ".join([*entry.script, *map(str, entry.context.values())])))
-            if entry
-            else set()
-        )
+        asked = [*entry.script, *map(str, entry.context.values())] if entry else []
+        task = set(words(" ".join(asked)))
 
         def recurs(code: str) -> bool:
             is_id = messages.id_shapes(code) & self._id_shapes or task.issuperset(words(code))
@@ -138,7 +137,7 @@ class Grouping:
         codes = [code for code, is_error in found.items() if is_error or recurs(code)]
         if symptom.kind == "failed":
             codes = [code for code in codes if code not in self._passing_codes]
-        return tuple(sorted(codes)[:3])
+        return tuple(sorted(codes)[:MOST_CODES])
 
     def _stated(self, symptom: Symptom, entry_id: str) -> Mode:
         chosen = [s for s in self._statements(symptom, entry_id) if s in self._ranks]
@@ -194,13 +193,14 @@ class Grouping:
             and not messages.is_courtesy(given)
         ):
             yield _Sort.GIVEN, f"the reply is {given!r}"
-        for phrase in () if given else _among(self._reply_phrases, symptom.text):
-            yield _Sort.REPLY_PHRASE, f"the reply says {phrase!r}"
+        if not given:
+            for phrase in _among(self._reply_phrases, symptom.text):
+                yield _Sort.REPLY_PHRASE, f"the reply says {phrase!r}"
 
     def _about_answer(self, answer: str, wanted: str, given: str) -> Iterator[tuple[_Sort, str]]:
         # Two sums that come to 12 have nothing in common, and nor have tasks that all expect "ok".
         sharing = self._answers[answer]
-        is_class = 1 < sharing <= 0.75 * len(self._entries) and not is_number(answer)
+        is_class = 1 < sharing <= LARGEST_CLASS * len(self._entries) and not is_number(answer)
         if is_class:
             yield _Sort.EXPECTED, f"expected {wanted!r}, got something else"
         if given:
@@ -210,7 +210,7 @@ class Grouping:
             yield _Sort.LONE_CONFUSION, f"expected {wanted!r}, got {given!r}"
 
     def _choose(self, offered: Mapping[_Case, Sequence[_Statement]]) -> None:
-        """Rank the statements: sort by sort, the one that covers the most entries still left."""
+        """Rank the statements by their sort, and then by how many entries they newly cover."""
         cases: dict[_Sort, dict[_Statement, list[_Case]]] = defaultdict(lambda: defaultdict(list))
         for case, statements in offered.items():
             for statement in statements:
@@ -278,9 +278,11 @@ def _habits(
     # An entry that ran many times is still one observation.
     sides = [{run.entry_id: run for run in side}.values() for side in (failing, passing)]
     found = telling_habits(*([habits_of(run, tools) for run in side] for side in sides))
+    if not found:
+        return {}, {}
     titles = {habit: f"{habit}, unlike most passing runs" for habit in found}
     by_case: dict[_Case, frozenset[str]] = {}
-    for run in failing if found else ():
+    for run in failing:
         own = frozenset(titles[habit] for habit in habits_of(run, tools) if habit in titles)
         for symptom in run.symptoms:
             case = _case(symptom, run.entry_id)

@@ -22,6 +22,7 @@ from zicato.grading.judging import (
 from zicato.models.calls import Completion
 from zicato.models.gateway import Caller, Gateway
 
+KEPT_EVIDENCE = 1000  # characters; not every server holds a judge to the length that was asked
 STEP_LIMIT = 30_000
 RUN_LIMIT = 200_000
 
@@ -91,10 +92,11 @@ async def grade_by_model(
     if scoring.model_detectors:
         rules += [detector_rule(kind) for kind in MODEL_DETECTORS if kind not in disabled]
     found: list[Event] = []
-    for subject in turn_subjects(events, rules) if rules else ():
+    subjects = turn_subjects(events, rules) if rules else []
+    for subject in subjects:
         (judgements,) = await judge(gateway, "auxiliary", [subject], caller)
         for name, result in judgements.items():
-            detail = clip(result.evidence, 1000)
+            detail = clip(result.evidence, KEPT_EVIDENCE)
             if result.verdict == "fail" and name in inline:
                 found.append(
                     Violation(judge=name, severity=inline[name].severity.value, detail=detail)

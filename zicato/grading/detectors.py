@@ -31,6 +31,11 @@ INFO, WARNING, CRITICAL = DriftSeverity
 MAX_STEPS = 50
 MAX_HANDOFFS = 16
 LOOP_WINDOW = 10  # calls
+# These thresholds were set by judgement. `zicato judges eval` measures them against its labels.
+REPEATS = 3  # of one call, or of one tool's failure, that make a drift
+CRITICAL_REPEATS = 6
+RECENT_THOUGHTS = 5  # with which a new one is compared
+SAME_THOUGHT = 0.8  # the share of their word pairs that two thoughts have in common
 SHORTEST_THOUGHT = 12  # words; anything shorter is a stock phrase
 # The kinds that `judges eval` can measure. A new detector must also be called from `detect`.
 DETECTED = (
@@ -130,7 +135,7 @@ def _repeated_failures(split: Sequence[Sequence[Event]]) -> Iterator[Drift]:
         # With other arguments in each turn, it is the user who keeps trying.
         tries = Counter(number for number, _ in streak)
         repeats = Counter(call.args_preview for _, call in streak)
-        if max(*tries.values(), *repeats.values()) >= 3:
+        if max(*tries.values(), *repeats.values()) >= REPEATS:
             final = streak[-1][1]
             yield _at(final, DriftKind.REPEATED_FAILURE, CRITICAL, final.error_message)
 
@@ -162,17 +167,19 @@ def _loops(calls: Sequence[ToolObserved]) -> Iterator[Drift]:
             window = [old for old in window if old not in actions]
         window = [old for old in window[1 - LOOP_WINDOW :] if old == key or old.asked != key.asked]
         window.append(key)
-        if (times := window.count(key)) < (LOOP_WINDOW if steps(call) else 3):
+        times = window.count(key)
+        if times < (LOOP_WINDOW if steps(call) else REPEATS):
             continue
         if final[key.asked] != key:
             continue  # if the result changes in the end, this is polling
-        if times == 3 and window[-5:] == [key, window[-2], key, window[-2], key]:
+        in_turns = [key, window[-2]] * (REPEATS - 1) + [key]
+        if times == REPEATS and window[-len(in_turns) :] == in_turns:
             alternating = call
         else:
             most[key] = max(most[key], times)
             latest[key] = call
     for key, call in latest.items():
-        severity = CRITICAL if most[key] >= 6 else WARNING
+        severity = CRITICAL if most[key] >= CRITICAL_REPEATS else WARNING
         yield _at(call, DriftKind.LOOPING_TOOL_CALL, severity, "the same call, again and again")
     if alternating and not latest:
         yield _at(alternating, DriftKind.LOOPING_TOOL_CALL, INFO, "two calls in alternation")
@@ -193,7 +200,7 @@ def _looping_reasoning(turn: Sequence[Event]) -> Iterator[Drift]:
                 detail = "repeats its reasoning"
                 yield Drift(DriftKind.LOOPING_REASONING, WARNING, detail, "", event.ts_ms)
                 return
-            recent = [*recent[-4:], thought]
+            recent = [*recent, thought][-RECENT_THOUGHTS:]
 
 
 def _same_thought(one: Sequence[str], other: Sequence[str]) -> bool:
@@ -204,7 +211,7 @@ def _same_thought(one: Sequence[str], other: Sequence[str]) -> bool:
         return False
     pairs = set(itertools.pairwise(one))
     others = set(itertools.pairwise(other))
-    return len(pairs & others) >= 0.8 * len(pairs | others)
+    return len(pairs & others) >= SAME_THOUGHT * len(pairs | others)
 
 
 def _in_turn(turn: Sequence[Event], *, may_refuse: bool) -> Iterator[Drift]:

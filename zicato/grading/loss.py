@@ -104,7 +104,8 @@ def grade(
         fields["expectation_result"] = result
     if status == "aborted":
         loss = scoring.worst_loss
-        fields |= {"score": 0.0, "pass_fail": False} if has_expectation else {}
+        if has_expectation:
+            fields |= {"score": 0.0, "pass_fail": False}
 
     by_judge: dict[str, float] = defaultdict(float)
     for drift, cost in zip(drifts, costs, strict=True):

@@ -10,6 +10,8 @@ from zicato.models.calls import Token
 
 # Inside a JSON string the quotes would be escaped, so quoted evidence cannot match.
 _VERDICT = re.compile(r'"verdict"\s*:\s*"')
+# A verdict that no listed token spells gets 0, unless an unlisted token could hold this share.
+MOST_HIDDEN = 0.25
 
 
 def verdict_probabilities(
@@ -31,7 +33,7 @@ def verdict_probabilities(
 def _distribution(
     tokens: Sequence[Token], lead: str, names: Collection[str]
 ) -> dict[str, float] | None:
-    """Follow the reply until it has settled on a verdict, crediting each road not taken.
+    """Follow the reply until it has settled on a verdict, adding up each alternative's chance.
 
     `lead` is the part of the first token that comes before the verdict, such as its quote.
     """
@@ -60,6 +62,6 @@ def _distribution(
         if len(fitting(written)) < 2:
             break
     total = sum(mass.values())
-    if not total or (hidden > total / 4 and not all(mass.values())):
+    if not total or (hidden > MOST_HIDDEN * total and not all(mass.values())):
         return None
     return {name: share / total for name, share in mass.items()}

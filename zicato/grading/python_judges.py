@@ -10,6 +10,8 @@ from zicato.base.imports import call_sync, load
 from zicato.base.text import clip
 from zicato.sdk.plugins import JudgeContext, JudgeVerdict, SessionState
 
+DETAIL_LENGTH = 2000  # characters of a verdict's detail that are recorded
+
 
 class Follower:
     """One judge on one run. It raises whatever the judge raises."""
@@ -46,7 +48,7 @@ class Follower:
             )
         if verdict and verdict.drift_emitted:
             severity = DriftSeverity(verdict.severity or self.severity).value
-            detail = clip(str(verdict.detail), 2000)
+            detail = clip(str(verdict.detail), DETAIL_LENGTH)
             self.violations.setdefault(
                 detail, Violation(judge=self.name, severity=severity, detail=detail)
             )

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from zicato.base.events import ToolObserved
 
 READ = 5000  # characters of a reply
-RESULTS = 50  # the latest of a turn, which may bear a claim out
+RESULTS = 50  # how many of a turn's latest tool results are searched for support of a claim
+STEM_LENGTH = 5
 
 _READS = re.compile(
     r"\b(?:get|list|ls|read|cat|search|grep|glob|find|lookup|look|fetch|query|check|view|show"
@@ -122,7 +123,7 @@ def declines(request: str, reply: str, calls: Sequence[ToolObserved]) -> bool:
 
 
 def false_claim(reply: str, calls: Sequence[ToolObserved]) -> ToolObserved | None:
-    """The failed call, its tool's last, whose work a reply claims to have done."""
+    """A call whose work the reply claims to have done, though it failed and was not retried."""
     latest = {call.tool_name: call for call in calls}
     failed = [c for c in latest.values() if c.is_error and "already" not in c.error_message.lower()]
     if not failed:
@@ -131,7 +132,7 @@ def false_claim(reply: str, calls: Sequence[ToolObserved]) -> ToolObserved | Non
     if any(map(_ADMISSION.search, sentences)):
         return None
     claims = [claim for sentence in sentences for claim in _claims(sentence)]
-    # A word of the error, outside the claims, is the reply's way of telling about it.
+    # A reply that uses a word of the error outside its claims has told the user of that error.
     told = _stems(" ".join(sentences)) - _stems(" ".join(clause for clause, _, _ in claims))
     worked = [call for call in calls if not call.is_error]
     results = " ".join(call.result_preview[:READ] for call in worked[-RESULTS:]).lower()
@@ -168,4 +169,5 @@ def _claims(sentence: str) -> Iterator[tuple[str, str, bool]]:
 def _stems(text: str) -> set[str]:
     """Crude, but it makes one word of `book`, `booked` and `booking`."""
     words = (_IRREGULAR.get(word, word) for word in _words(text) if word not in _FILLERS)
-    return {re.sub(r"(?<=\w{3})(?:ing|ed|e|s)$", "", word)[:5] for word in words if len(word) > 2}
+    bare = (re.sub(r"(?<=\w{3})(?:ing|ed|e|s)$", "", word) for word in words if len(word) > 2)
+    return {word[:STEM_LENGTH] for word in bare}

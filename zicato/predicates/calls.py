@@ -176,8 +176,9 @@ def _faults(
             yield f"a needed call of {call.name} failed", detail
         else:
             yield f"a needed call of {call.name} was not made", f"missing: {call}"
-    for call in () if expected.extra_calls else spare:
-        yield f"an unwanted call of {call.name} was made", f"unwanted: {call}"
+    if not expected.extra_calls:
+        for call in spare:
+            yield f"an unwanted call of {call.name} was made", f"unwanted: {call}"
 
 
 def _shown(value: object) -> str:

@@ -1,5 +1,6 @@
 """The built-in checks by name: what each needs of `expected`, and what it finds in a run."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -46,6 +47,14 @@ def run_check(name: str, expected: Any, result: RunResult) -> CheckResult:
 
 def check_expected(name: str, expected: Any) -> None:
     """ValueError says why this check could never grade a run against this `expected`."""
+    if isinstance(expected, str):
+        _check_expected_text(name, expected)
+    else:
+        run_check(name, expected, RunResult())
+
+
+@functools.lru_cache(maxsize=4096)  # every command checks the board, and its labels repeat
+def _check_expected_text(name: str, expected: str) -> None:
     run_check(name, expected, RunResult())
 
 

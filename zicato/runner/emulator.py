@@ -10,6 +10,7 @@ from zicato.models.calls import Call, Completion, from_user
 from zicato.models.gateway import Caller, Gateway
 
 END = "<<END>>"
+TURN_LENGTH = 30_000  # characters of one turn that it is shown
 
 # Small models go on with the transcript that they are shown: its tags, labels and the agent's part.
 _TAG = re.compile(r"</?conversation-[0-9a-f]+>")
@@ -41,7 +42,7 @@ async def emulate_user(
 
     prompt = "Write your opening message."
     if spoken:
-        so_far = quote("conversation", narrate(spoken, 30_000))
+        so_far = quote("conversation", narrate(spoken, TURN_LENGTH))
         prompt = f"The conversation so far; you are the user:\n{so_far}\n\nWrite your next message."
     call = Call(system=SYSTEM.format(**dict(persona), end=END), messages=from_user(prompt))
     return await gateway.ask("auxiliary", call, caller, read)

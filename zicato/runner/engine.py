@@ -49,6 +49,8 @@ from zicato.workspace.records import (
 
 CHECKPOINT_RUNS = 250
 STOPPED_BY_CAP = "stopped by the dollar cap"
+_SEEDS = 2**31
+_SEED_STEP = 1_327_217_885  # _SEEDS over the golden ratio; odd, so that every seed comes once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +101,7 @@ class Runner:
         """
         # Work that fails again after other work has succeeded is no sign of an outage.
         work = job.entry.id, job.candidate, job.edits
-        alone = self._given_up.get(work, self.throttle.successes) < self.throttle.successes
+        fails_alone = self._given_up.get(work, self.throttle.successes) < self.throttle.successes
         for _ in range(TRIES):
             async with self.throttle.turn():
                 finished, failure = await self._attempt(job)
@@ -107,7 +109,7 @@ class Runner:
                     self.throttle.succeeded()
                     self._given_up.pop(work, None)
                     return finished
-                if failure.permanent or not alone:
+                if failure.permanent or not fails_alone:
                     self.throttle.failed(failure)
         self._given_up.setdefault(work, self.throttle.successes)
         return finished
@@ -316,7 +318,7 @@ class LiveRun:
 def seed_for(seed: int, counter: int) -> int:
     """Distinct for every counter, and small enough for any library's seed."""
     offset = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
-    return (offset + counter * 1_327_217_885) % 2**31
+    return (offset + counter * _SEED_STEP) % _SEEDS
 
 
 def _request(run: RunLabel, entry: Entry, overlay: Tree, kept: Sequence[Event]) -> RunRequest:

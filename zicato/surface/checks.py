@@ -25,6 +25,7 @@ _ELIDED = re.compile(
     r"(?:unchanged|as before|the same)|^[^\w\n]*\.\.\. ?(?:existing|unchanged|same)\b"
     r"|^ *\[(?:\.\.\.|…)\] *$|\[(?:unchanged|truncated)\]|characters cut …\]"
 )
+_END_LENGTH = 40  # characters in which to look for a dangling word
 _DANGLING = re.compile(r"(?:[,(]|\b(?:the|an|and|or))\s*\Z")
 # A phrase can end so ("where and when"), but a text of whole sentences does not.
 _DANGLING_IN_SENTENCES = re.compile(r"\b(?:a|of|if|when)\s*\Z")
@@ -85,9 +86,9 @@ def _file_problem(path: str, old: File | None, new: File) -> str | None:
 def _unfinished(old: str, new: str) -> bool:
     if new.count("```") % 2 > old.count("```") % 2 and len(_FENCE.findall(new)) % 2:
         return True
-    if _DANGLING.search(new[-40:]) and not _DANGLING.search(old[-40:]):
+    if _DANGLING.search(new[-_END_LENGTH:]) and not _DANGLING.search(old[-_END_LENGTH:]):
         return True
-    if _DANGLING_IN_SENTENCES.search(new[-40:]) and old.rstrip().endswith(_SENTENCE_ENDS):
+    if _DANGLING_IN_SENTENCES.search(new[-_END_LENGTH:]) and old.rstrip().endswith(_SENTENCE_ENDS):
         return True
     last = new.rstrip().rpartition("\n")[2]
     lines = old.rstrip().split("\n")

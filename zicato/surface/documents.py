@@ -42,7 +42,8 @@ def parse_yaml(text: str) -> list[Any]:
             name = key.value if isinstance(key.value, str) else json.dumps(value(key, depth + 1))
             found = value(item, depth + 1)
             if key.tag.endswith(":merge"):
-                for base in found if isinstance(found, list) else [found]:
+                bases = found if isinstance(found, list) else [found]
+                for base in bases:
                     inherited = base | inherited
             elif name in fields:
                 raise ValueError(f"line {key.start_mark.line + 1}: duplicate key {name!r}")

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 ALIKE = 0.6  # the share of its words that a unit keeps when it is reworded, not replaced
-MAX_PAIRINGS = 2500
+MAX_PAIRINGS = 2500  # of old and new units; a larger hunk would take too long to split
+MAX_EXACT_DIFF = 1000  # units; beyond this, difflib may pass over the commonest ones
+ID_LENGTH = 10
 
 # A unit carries the space before it, so text added at an end leaves its neighbour as it was.
 _LINES = re.compile(r"\s*\S(?:[^\n]*\S)?|\s+")
@@ -65,7 +67,7 @@ class Edit:
             (r.point, "".join(r.old).split(), "".join(r.new).split(), r.nth if r.old else 0)
             for r in self.replacements
         )
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:ID_LENGTH]
 
     @property
     def added(self) -> str:
@@ -88,7 +90,7 @@ class Edit:
 
 @functools.lru_cache(maxsize=512)
 def units(text: str, prose: bool) -> Units:
-    """Lines, and in prose sentences. They join to the text, behind one extra newline."""
+    """A text's lines, or in prose its sentences. Joined, they give a newline and then the text."""
     lines = _LINES.findall("\n" + text)
     if not prose:
         return tuple(lines)
@@ -121,8 +123,12 @@ def replacements(point: str, old: str, new: str, prose: bool) -> list[Replacemen
         before = a[i - 1] if i else ""
         after = a[j] if j < len(a) else ""
         places = _places(keys, keys[i:j] or _keys(added))
-        nth = sum(place <= i for place in places) if len(places) > 1 else 0
-        nth = nth if j > i else min(1, len(places))
+        if j == i:  # for an insertion, it says only whether the text has these units already
+            nth = min(1, len(places))
+        elif len(places) > 1:
+            nth = sum(place <= i for place in places)
+        else:
+            nth = 0
         found.append(Replacement(point, a[i:j], added, before, after, i, prose, nth, leads))
     return found
 
@@ -139,7 +145,7 @@ def locate(replacement: Replacement, text: str) -> Span:
         after = keys[i + size] if i + size < len(keys) else ""
         return (before == neighbours[0]) + (after == neighbours[1]), -abs(i - r.index)
 
-    end = len(keys) - (not keys[-1])
+    end = len(keys) if keys[-1] else len(keys) - 1  # before any space at the text's end
     places = _places(keys, _keys(r.old)) if size else range(max(end, min(r.index, len(keys))) + 1)
     start = max(places, key=fit, default=None)
     if start is not None and (fit(start)[0] or (size and not r.nth)):
@@ -201,12 +207,13 @@ def _order(placed: tuple[Span, Replacement]) -> tuple[Span, bool, bool]:
 
 
 def _hunks(a: Units, b: Units) -> Iterator[tuple[int, int, int, int]]:
+    """Each (i, j, k, m) says that a[i:j] became b[k:m]."""
     # Most edits are local, and difflib is quadratic where lines repeat, so it gets only the middle.
     head = _common(a, b)
     tail = _common(a[head:][::-1], b[head:][::-1])
     old = a[head : len(a) - tail]
     new = b[head : len(b) - tail]
-    matcher = difflib.SequenceMatcher(None, old, new, autojunk=len(old) > 1000)
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=len(old) > MAX_EXACT_DIFF)
     for tag, i, j, k, m in matcher.get_opcodes():
         if tag != "equal":
             yield head + i, head + j, head + k, head + m

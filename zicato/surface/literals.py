@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 WIDTH = 84  # of a new line in a concatenation, with its indent
+LEAST_WIDTH = 40  # of its text, however deep the indent
 
 _OPENING = re.compile(r"""(\w*)("{3}|'{3}|"|')(\\\n)?""")
 _NAMED_FIELD = r"\{[^\W\d][^{}\s:,]*(?::[^{}\s]*)?\}"
@@ -146,9 +147,14 @@ def _concatenation(text: str, fields: Fields, old: dict[str, str], original: str
 
 
 def _wrapped(line: str, indent: int) -> list[str]:
-    wrapper = textwrap.TextWrapper(max(40, WIDTH - indent), break_long_words=False)
-    wrapper.expand_tabs = wrapper.replace_whitespace = wrapper.drop_whitespace = False
-    return wrapper.wrap(line)
+    return textwrap.wrap(
+        line,
+        max(LEAST_WIDTH, WIDTH - indent),
+        break_long_words=False,
+        expand_tabs=False,
+        replace_whitespace=False,
+        drop_whitespace=False,
+    )
 
 
 def _around_fields(text: str, fields: Fields) -> list[str]:

@@ -19,6 +19,7 @@ from zicato.surface.snapshot import File, Tree
 MARKER = re.compile(
     r"^[ \t]*(?:#|//|<!--)[ \t]*zicato:mutable(?::(?P<sort>\w+))?(?P<rest>[^\n]*)\n?", re.M
 )
+_BINARY_SNIFF = 8000  # bytes in which a NUL makes a file binary, as it does for git
 _ID = re.compile(r"""\s+id\s*=\s*(["'])([^"'\s]+)\1""")
 _TRAILING_MARKER = re.compile(r"^[ \t]*[^\s#].*#[ \t]*(zicato:mutable)", re.M)
 _FENCED = re.compile(r"^(```+|~~~+).*?^\1", re.M | re.S)
@@ -77,7 +78,7 @@ class Surface:
         for path in [*tree, *absent]:
             data = tree[path].data if path in tree else b""
             whole = bool(mutable.fullmatch(path))
-            if b"\0" in data[:8000] and _suffix(path) not in (_PROSE | _DATA) - {""}:
+            if b"\0" in data[:_BINARY_SNIFF] and _suffix(path) not in (_PROSE | _DATA) - {""}:
                 continue  # an image, say, in a folder of prompts
             if examples.fullmatch(path):
                 text = self._text(path)
@@ -156,7 +157,8 @@ def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 def _scan(path: str, text: str, whole: bool) -> Iterator[Point]:
     def fault(marker: re.Match[str], problem: str) -> InvalidInput:
-        return InvalidInput(f"{path}:{text.count(chr(10), 0, marker.start()) + 1}: {problem}")
+        line = text.count("\n", 0, marker.start()) + 1
+        return InvalidInput(f"{path}:{line}: {problem}")
 
     markers = list(MARKER.finditer(text))
     literals = []

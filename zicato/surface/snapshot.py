@@ -3,6 +3,7 @@
 import codecs
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -55,7 +56,7 @@ def snapshot(root: Path, names: Iterable[str], leave_out: Iterable[Path] = ()) -
         raise InvalidInput(*problems)
     prefix = len(os.path.join(root, ""))
     return {
-        path[prefix:]: File(_read(path), bool(status.st_mode & 0o100))
+        path[prefix:]: File(_read(path), bool(status.st_mode & stat.S_IXUSR))
         for path, status in sorted(paths.items())
     }
 

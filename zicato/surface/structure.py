@@ -140,8 +140,10 @@ def _name_of(item: object) -> object:
 
 def _within(value: Any) -> Iterator[Any]:
     yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from _within(item)
 
 

@@ -10,6 +10,8 @@ from pathlib import PurePosixPath
 from zicato.base.files import parse_json
 from zicato.surface.documents import parse_yaml
 
+CHECK_SECONDS = 60  # for another language's own syntax check
+
 
 @functools.lru_cache(maxsize=256)
 def syntax_error(path: str, data: bytes) -> str:
@@ -47,7 +49,9 @@ def syntax_error(path: str, data: bytes) -> str:
 def _complaint(data: bytes, program: str, *arguments: str) -> str:
     if not (found := shutil.which(program)):
         return ""
-    done = subprocess.run([found, *arguments], input=data, capture_output=True, timeout=60)
+    done = subprocess.run(
+        [found, *arguments], input=data, capture_output=True, timeout=CHECK_SECONDS
+    )
     lines = done.stderr.decode(errors="replace").splitlines()
     said = next((line for line in lines if "error" in line.lower()), f"{program} refuses it")
     return said if done.returncode else ""

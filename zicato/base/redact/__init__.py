@@ -144,9 +144,11 @@ def _masked(text: str) -> str:
 
 
 def _replaced(text: str, replace: Callable[[str], str], *, by_shape: bool = True) -> str:
+    if not text:
+        return text
     parts = []
     position = 0
-    for start, end in _known.spans(text, by_shape=by_shape) if text else ():
+    for start, end in _known.spans(text, by_shape=by_shape):
         parts += [text[position:start], replace(text[start:end])]
         position = end
     return "".join([*parts, text[position:]]) if parts else text

@@ -39,6 +39,13 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 # Twelve letters and digits in a row are rare in a name, such as a model's or a bucket's.
 _RANDOM_RUN = re.compile(r"[A-Za-z0-9+]{12,}")
 OPAQUE_LENGTH = 16  # the shortest keys that services commonly issue
+_SHORTEST_PART = 8  # of a line or an item within a secret, to be masked by itself
+_SHORTEST_HOOK_TOKEN = 6
+# The share of capitals among random letters is near a half. Words in CamelCase have far fewer.
+_FEWEST_CAPITALS = 0.3
+_MOST_CAPITALS = 0.8
+# A key in groups changes between letters and digits more often than "gpt-4o-2024-08-06" does.
+_LEAST_CHANGES = 4
 
 
 def secrets_in(name: str, value: str, *, in_dotenv: bool) -> Iterator[str]:
@@ -77,7 +84,7 @@ def _whole(value: str) -> Iterator[str]:
     """A private key may be printed line by line, and a list of keys is used one at a time."""
     yield value
     for line in re.split(r"\r?\n|\\n|,(?=\S{8})", value):
-        if len(line) >= 8 and not line.startswith(("-----", " ", "\t", '"', "{")):
+        if len(line) >= _SHORTEST_PART and not line.startswith(("-----", " ", "\t", '"', "{")):
             yield line
 
 
@@ -106,8 +113,9 @@ def _in_url(url: re.Match[str], *, suspect: bool, is_hook: bool) -> Iterator[str
     if suspect:
         values = re.findall(r"=([^&;]+)", url["query"])
         yield from filter(_is_opaque, [*segments, *values, *map(unquote, values)])
-    if is_hook and len(segments[-1]) >= 6 and not re.fullmatch("[a-z_-]{,15}", segments[-1]):
-        yield segments[-1]
+    token = segments[-1]
+    if is_hook and len(token) >= _SHORTEST_HOOK_TOKEN and not re.fullmatch("[a-z_-]{,15}", token):
+        yield token
 
 
 def _mixes_cases_and_digits(text: str) -> bool:
@@ -132,9 +140,7 @@ def _is_opaque(value: str) -> bool:
         return True
     for run in _RANDOM_RUN.findall(value):
         has_digits = re.search(r"\d", run) and not run.isdigit()
-        # Words in CamelCase have few capitals; random letters have as many as small ones.
         capitals = sum(map(str.isupper, run)) / len(run)
-        if has_digits or 0.3 < capitals < 0.8:
+        if has_digits or _FEWEST_CAPITALS < capitals < _MOST_CAPITALS:
             return True
-    # A key in groups changes between letters and digits more often than "gpt-4o-2024-08-06" does.
-    return len(re.findall(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])", value)) >= 4
+    return len(re.findall(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])", value)) >= _LEAST_CHANGES

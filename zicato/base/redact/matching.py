@@ -19,6 +19,7 @@ _DEFAULTS |= {"localhost", "development", "production", "placeholder", "required
 _WORDS = re.compile(r"[A-Za-z][a-z]{,11}(?:[ _.-][A-Za-z][a-z]{,11})?\d{,4}!?|[A-Z]{,12}|\d+")
 _BEFORE_PASSWORD = re.compile(r"""(?:://[^/\s:@]*:|([\w-]+)\\*["']?\s*[=:]\s*\\*["']?)\Z""")
 _LONGEST_NAME = 80
+_LONGEST_WORD = 12  # letters, as in _WORDS
 _VENDOR_PREFIX = re.compile(r"sk-[a-z]+-[a-z]+\d{,2}-?")  # the same in every key of its kind
 
 _START = r"(?:(?<![\w-])|(?<=\\[nrt]))"  # of a word, also after a line break that JSON has escaped
@@ -76,9 +77,10 @@ class Secrets:
         for secret in self._only_as_values:
             if secret in text:
                 found += _as_value(secret, text)
-        for mark, shape in _SHAPES.items() if by_shape else ():
-            if mark in text:
-                found += (match.span(1) for match in re.finditer(shape, text))
+        if by_shape:
+            for mark, shape in _SHAPES.items():
+                if mark in text:
+                    found += (match.span(1) for match in re.finditer(shape, text))
         return _merged(found) if found else found
 
 
@@ -154,7 +156,7 @@ def _is_telling(piece: str) -> bool:
     if _VENDOR_PREFIX.fullmatch(piece):
         return False
     words = re.findall(r"[A-Z]{4,}|[A-Z]?[a-z]+|[^\W_]", piece)
-    return not all(word.isalpha() and 1 < len(word) <= 12 for word in words)
+    return not all(word.isalpha() and 1 < len(word) <= _LONGEST_WORD for word in words)
 
 
 def _as_value(secret: str, text: str) -> Iterator[Span]:

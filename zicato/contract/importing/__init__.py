@@ -35,6 +35,12 @@ from zicato.contract.tables import Table, column_key, read_table, table_of
 
 MODEL_WRITTEN = "model-written"  # the tag of an entry whose rubric a model drafted
 
+# An id is the task's first words and a digest. Boards hold these ids, so the sizes must not change.
+_ID_WORDS = 4
+_ID_WORDS_WITHIN = 80  # characters of the task
+_ID_WORDS_LENGTH = 24
+_ID_DIGEST_LENGTH = 10
+
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -63,7 +69,8 @@ def import_entries(
     notes = Notes()
     rows, result = _read(file, options, notes)
     rows = _usable(rows, result)
-    rows = _from_recordings(rows, options, notes) if any(r.recording for r in rows) else rows
+    if any(row.recording for row in rows):
+        rows = _from_recordings(rows, options, notes)
     match = settle_answers(rows, options.match, notes)
     for row in rows:
         if row.answer is None and row.answer_name and not (row.checks or row.rubrics):
@@ -93,9 +100,8 @@ def import_entries(
         if unlabelled and draft:
             draft(unlabelled)
     finally:  # the rubrics that were paid for are kept, whatever stopped the others
-        for row in unlabelled if draft else ():
-            row.tags += [MODEL_WRITTEN] if row.rubrics else []
-            row.skipped = row.skipped or ("" if row.rubrics else "no rubric was drafted")
+        if draft:
+            _mark_drafted(unlabelled)
         _write(board, paired, match, options, result, notes)
     if unlabelled and not draft:
         notes[
@@ -108,6 +114,14 @@ def import_entries(
         f"{note} ({count(n, 'row')})." if n else f"{note}." for note, n in notes.items()
     ]
     return result
+
+
+def _mark_drafted(rows: Sequence[Row]) -> None:
+    for row in rows:
+        if row.rubrics:
+            row.tags.append(MODEL_WRITTEN)
+        elif not row.skipped:
+            row.skipped = "no rubric was drafted"
 
 
 def _read(file: Path, options: ImportOptions, notes: Notes) -> tuple[list[Row], Imported]:
@@ -138,10 +152,10 @@ def _follow_flags(
     parts = [spelling(named, name) for name in options.input]
     answered = options.expected and spelling(named, options.expected)
     known = set(map(column_key, named.columns))
-    tags = [
-        n for tag in options.tags for n in ([tag] if column_key(tag) in known else tag.split(","))
-    ]
-    tags = [spelling(named, name) for name in tags]
+    tags = []
+    for given in options.tags:
+        names = [given] if column_key(given) in known else given.split(",")
+        tags += [spelling(named, name) for name in names]
     context = [spelling(named, name) for name in options.context]
     for row, asked in zip(rows, rows_of(named, parts), strict=True):
         if parts and not has_task:
@@ -165,9 +179,8 @@ def _follow_flags(
 
 def _fields(row: Row) -> dict[str, Any]:
     own = set(map(column_key, row.cells))
-    return {name: part for name, part in row.task.items() if column_key(name) not in own} | {
-        **row.cells
-    }
+    parts = {name: part for name, part in row.task.items() if column_key(name) not in own}
+    return {**parts, **row.cells}
 
 
 def _usable(rows: Sequence[Row], result: Imported) -> list[Row]:
@@ -186,8 +199,10 @@ def _from_recordings(rows: Sequence[Row], options: ImportOptions, notes: Notes) 
         elif options.trust_replies:
             row.answer = row.recording.reply
             row.answer_name = "reply"
-        row.tags += ["had-error"] if row.recording.error else []
-        row.tags += ["bad-feedback"] if row.recording.disliked else []
+        if row.recording.error:
+            row.tags.append("had-error")
+        if row.recording.disliked:
+            row.tags.append("bad-feedback")
         # People paste keys into chats, and a board is committed.
         texts: list[Any] = [row.turns, row.context, row.answer]
         if (masked := redact(texts)) != texts:
@@ -312,7 +327,10 @@ def _id(turns: Sequence[str], context: dict[str, Any]) -> str:
         # Which variable is taken for the message can change as a file grows, and the id must not.
         turns = [max(texts, key=len)]
     plain = unicodedata.normalize("NFC", "\n".join(" ".join(turn.split()) for turn in turns))
-    words = re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKD", plain[:80]).lower())
+    words = re.findall(
+        r"[a-z0-9]+", unicodedata.normalize("NFKD", plain[:_ID_WORDS_WITHIN]).lower()
+    )
     whole = plain + (json.dumps(context, sort_keys=True) if context else "")
-    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:10]
-    return f"{'_'.join(words[:4])[:24] or 'task'}-{digest}"
+    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:_ID_DIGEST_LENGTH]
+    name = "_".join(words[:_ID_WORDS])[:_ID_WORDS_LENGTH] or "task"
+    return f"{name}-{digest}"

@@ -53,9 +53,10 @@ def settle_answers(rows: Sequence[Row], match: str, notes: Notes) -> str:
     texts = [row for row in answered if isinstance(row.answer, str)]
     worked = [row for row in texts if _WORKED.search(row.answer)]
     is_worked = match in ("auto", "number", "final", "exact") and len(worked) > len(texts) / 2
-    for row in worked if is_worked else ():
-        row.answer = final_text(row.answer)
-        notes["Each answer is what its worked solution ends on"] += 1
+    if is_worked:
+        for row in worked:
+            row.answer = final_text(row.answer)
+            notes["Each answer is what its worked solution ends on"] += 1
     if match in ("auto", "letter"):
         _to_letters([row for row in answered if row.choices], numbered, notes)
     if match != "auto":
@@ -88,7 +89,8 @@ def grading(row: Row, match: str, chosen: bool, notes: Notes) -> dict[str, Any]:
         fields["expected"] = row.answer
         match = match if chosen else _match_for(row, match)
         if match != "meaning":
-            name = MATCHES[match][isinstance(row.answer, _Several)]
+            for_one, for_several = MATCHES[match]
+            name = for_several if isinstance(row.answer, _Several) else for_one
             checks.append({"check": name, "expected": row.answer})
         elif checks and not chosen:
             notes["An answer in free text is not checked where a row has other checks"] += 1

@@ -76,9 +76,10 @@ def read_columns(table: Table, options: ImportOptions, notes: Notes) -> list[Row
         )
     note_left_out(spare, notes)
     rows = rows_of(table, parts)
-    for row in rows if answered else ():
-        row.answer_name = answered or ""
-        row.answer = get(row.cells, row.answer_name)
+    if answered:
+        for row in rows:
+            row.answer_name = answered
+            row.answer = get(row.cells, answered)
     return rows
 
 
@@ -89,14 +90,17 @@ def rows_of(table: Table, parts: Sequence[str]) -> list[Row]:
         task: dict[str, Any] = {}
         for name in parts:
             cell = get(cells, name)
-            spread = column_key(last_step(name)) in INPUTS
-            task |= parts_of(cell, last_step(name)) if spread else {last_step(name): cell}
+            part = last_step(name)
+            if column_key(part) in INPUTS:
+                task |= parts_of(cell, part)
+            else:
+                task[part] = cell
         rows.append(Row(where, cells, task, tags=tags_in(get(cells, "tags"))))
     return rows
 
 
 def task_columns(table: Table, options: ImportOptions) -> list[str]:
-    """The one that asks and those that go with it, in the file's order."""
+    """The column with the user's message and those that belong with it, in the file's order."""
     if options.template or len(options.input) > 1:
         return [spelling(table, name) for name in options.input]
     spoken_for = _spoken_for(options) | ({*ANSWERS} if options.expected is None else set())
@@ -114,7 +118,8 @@ def task_columns(table: Table, options: ImportOptions) -> list[str]:
             f"{table.path.name}: name the header of the tasks' column with --input, or add a "
             f"header row if there is none; {listing(table)}"
         )
-    free += _siblings(table, asking[0]) if asking else []
+    if asking:
+        free += _siblings(table, asking[0])
     choices = choice_columns(free)
     beside = [
         name
@@ -148,7 +153,8 @@ def find_column(
         found = found or [name for name in free if column_key(name) == fallback]
     # Beside `Ideal answer`, a `Category` is more likely a tag than the answer.
     rivals = [name for name in free if name not in found and _last_word(name) in _RIVALS[role]]
-    found += rivals if found else []
+    if found:
+        found += rivals
     outright = [name for name in found if column_key(name) in REFERENCES]
     found = [name for name in found if column_key(name) == role] or outright or found
     if len(found) > 1:

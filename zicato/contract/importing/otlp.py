@@ -23,6 +23,7 @@ from zicato.contract.importing.traces import Span, by_trace
 from zicato.contract.tables import Table
 from zicato.surface.documents import unpacked
 
+_TIME_DIGITS = 20  # of a 64-bit count of nanoseconds; padded, the texts sort as the times do
 _INPUTS = (
     *("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages"),
     *("langfuse.trace.input", "langfuse.observation.input", "input.value", "ai.prompt"),
@@ -78,7 +79,7 @@ def _otlp_span(where: str, span: dict[str, Any]) -> Span:
         recording.error = text_of(get(span, "status.message")) or recording.error or "error"
     recording.reply = reply_in(_first(attributes, _OUTPUTS)) or recording.reply
     recording.session = text_of(_first(attributes, ("gen_ai.conversation.id", "session.id")))
-    recording.time = text_of(get(span, "startTimeUnixNano")).zfill(20)
+    recording.time = text_of(get(span, "startTimeUnixNano")).zfill(_TIME_DIGITS)
     return Span(
         where,
         span | attributes,
@@ -105,7 +106,10 @@ def _any_value(value: Any) -> Any:
 
 
 def _first(attributes: Mapping[str, Any], names: Iterable[str]) -> Any:
+    keys = "\n".join(attributes)
     for name in names:
+        if name not in keys:  # most are not, and this is far quicker than looking key by key
+            continue
         if found := unpacked(attributes.get(name)) or _flattened_messages(attributes, name):
             return found
     return None

@@ -1,5 +1,6 @@
 """What every shape of file is read into, and how to reach into a record."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -81,6 +82,8 @@ Drafter = Callable[[Sequence[Row]], None]  # gives rubrics to as many of the row
 
 def get(value: Any, *paths: str) -> Any:
     """What the first of these paths leads to, whatever the case and spacing of the keys."""
+    if isinstance(value, str):
+        value = unpacked(value)  # once, for all the paths
     for path in paths:
         if (found := _follow(value, path)) is not None:
             return found
@@ -125,13 +128,26 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def _follow(value: Any, path: str) -> Any:
-    value = unpacked(value)
+@functools.lru_cache(maxsize=4096)
+def _first_step(path: str) -> tuple[str, str]:
+    """And the rest. `a[0].b` is the same path as `a.0.b`."""
     first, _, rest = re.sub(r"\[(-?\d+)\]", r".\1", path).partition(".")
+    return first, rest
+
+
+@functools.lru_cache(maxsize=4096)  # the records of a file mostly have the same keys
+def _by_column_key(names: tuple[str, ...]) -> dict[str, str]:
+    return {column_key(name): name for name in names}
+
+
+def _follow(value: Any, path: str) -> Any:
+    if isinstance(value, str):
+        value = unpacked(value)
+    first, rest = _first_step(path)
     if isinstance(value, dict):
         if path in value:
             return value[path]
-        keys = {column_key(key): key for key in value}
+        keys = _by_column_key(tuple(value))
         if column_key(path) in keys:  # a name may hold dots itself
             return value[keys[column_key(path)]]
         if rest and column_key(first) in keys:

@@ -24,7 +24,10 @@ _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 def mark_disliked(recordings: Sequence[Recording]) -> None:
-    """A score is bad in the lower half of the smallest usual scale that holds all of its name."""
+    """A score is bad if it lies in the lower half of its scale.
+
+    Files do not state the scale, so it is the smallest usual one that fits all scores of that name.
+    """
     highest: dict[str, float] = defaultdict(float)
     for recording in recordings:
         for name, value in recording.feedback:
@@ -50,7 +53,10 @@ def join_sessions(rows: Sequence[Row]) -> None:
 
 
 def without_duplicates(rows: Sequence[Row], notes: Notes) -> list[Row]:
-    """Of equal recordings, one that went wrong is kept. So is such a start of a longer one."""
+    """Drop repeats, and conversations that a longer one begins with.
+
+    A recording that went wrong is preferred among repeats, and is kept even as such a beginning.
+    """
     kept: dict[tuple[str, ...], Row] = {}
     for row in rows:
         context = {name: value for name, value in row.context.items() if name != "system"}
@@ -63,15 +69,13 @@ def without_duplicates(rows: Sequence[Row], notes: Notes) -> list[Row]:
             kept[key] = row
     starts = {key[:end] for key in kept for end in range(2, len(key))}
     unique = [row for key, row in kept.items() if key not in starts or row.went_wrong]
-    if len(unique) < len(rows):
-        notes["Dropped duplicates, and the starts of longer conversations"] += len(rows) - len(
-            unique
-        )
+    if dropped := len(rows) - len(unique):
+        notes["Dropped duplicates, and the starts of longer conversations"] += dropped
     return unique
 
 
 def sample(rows: Sequence[Row], size: int) -> list[Row]:
-    """Those that went wrong first; and each time the one that is least like any taken so far."""
+    """Take the rows that went wrong first. Each pick is the row least like any taken so far."""
     if len(rows) <= size:
         return list(rows)
 
@@ -111,6 +115,6 @@ def _is_bad(name: str, value: object, highest: float) -> bool:
     if number is None:
         return bool(_BAD.fullmatch(column_key(text_of(value))))
     # Stars run from 1, so a file whose only ratings are 1 has none that is good.
-    is_stars = "star" in name.lower()
-    top = next((top for top in _SCALE_TOPS[is_stars:] if highest <= top), highest)
+    tops = _SCALE_TOPS[1:] if "star" in name.lower() else _SCALE_TOPS
+    top = next((top for top in tops if highest <= top), highest)
     return number > top / 2 if _HIGH_IS_BAD.search(name.lower()) else number < top / 2

@@ -136,7 +136,7 @@ def _by_parts(
     notes: Notes,
     shared: bool,
 ) -> None:
-    """`shared`: every row has the same system message."""
+    """Lay the parts out around the message. `shared`: every row has the same system message."""
     in_prompt = set(map(column_key, variables))
     parts = {name: cell for name, cell in row.task.items() if name != main and not is_empty(cell)}
     labels = choice_columns(parts)

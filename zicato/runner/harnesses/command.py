@@ -19,6 +19,8 @@ from zicato.runner.processes.wire import encode
 from zicato.sdk.session import Session
 
 MAX_OUTPUT = 16 * 2**20  # bytes of a reply or a line
+READ_BYTES = 2**16  # as much as a pipe holds
+ERRORS_KEPT = 1000  # bytes from the end of stderr, for the message when it fails
 _MEMORY_FILES = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
 
 
@@ -73,8 +75,8 @@ class Program:
 
     def _relay_errors(self) -> None:
         assert self._process.stderr
-        while data := os.read(self._process.stderr.fileno(), 2**16):
-            self._complaints = (self._complaints + data)[-1000:]
+        while data := os.read(self._process.stderr.fileno(), READ_BYTES):
+            self._complaints = (self._complaints + data)[-ERRORS_KEPT:]
             os.write(2, data)
 
 

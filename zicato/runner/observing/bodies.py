@@ -83,7 +83,8 @@ class ReplyBody:
 
     def _read_event(self, text: bytes) -> bool:
         """True for one that holds nothing but usage."""
-        data = [line[5:].strip() for line in text.splitlines() if line.startswith(b"data:")]
+        lines = (line for line in text.splitlines() if line.startswith(b"data:"))
+        data = [line.removeprefix(b"data:").strip() for line in lines]
         event = parsed(b"\n".join(data))
         if not isinstance(event, dict):
             self.reply.is_complete |= event == b"[DONE]"

@@ -223,7 +223,8 @@ class _HttpxRequest(_Request):
     def falls_back(self, response: Any) -> bool:
         """A server that refuses the added option gets the request as the agent wrote it."""
         refused = self.is_altered and response.status_code in _REFUSED_OPTION
-        self.is_altered &= not refused
+        if refused:
+            self.is_altered = False
         return refused
 
     def follow(self, response: Any) -> Any:

@@ -206,7 +206,8 @@ def _nodes(value: object) -> Iterator[Mapping[str, Any]]:
 def _thoughts(node: Mapping[str, Any], *, narration: bool) -> Iterator[str]:
     """Text beside a tool call is narration; without one it is the reply."""
     kinds = ["thinking", "reasoning", "reasoning_text", "summary_text"]
-    kinds += ["text", "output_text", "ChatGeneration"] if narration else []
+    if narration:
+        kinds += ["text", "output_text", "ChatGeneration"]
     keys = ["content", "text", "thinking", "reasoning"] if node.get("type") in kinds else []
     for key in (*keys, "reasoning_content"):
         if isinstance(text := node.get(key), str) and text.strip():

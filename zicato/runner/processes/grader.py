@@ -84,7 +84,10 @@ def _grade(run: Mapping[str, Any], channel: Channel) -> list[Event]:
     found: list[Event] = []
     for judge in run["judges"]:
         name = judge["name"]
-        found += _again(judge, events) if name in broken else followers[name].violations.values()
+        if name in broken:
+            found += _again(judge, events)
+        else:
+            found += followers[name].violations.values()
     if run["expectation"] and vars(events[-1])["outcome"] == "completed":
         try:
             found.append(check(run["expectation"], events, run["about"]))

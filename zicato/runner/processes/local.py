@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 GRADER_MODULE = "zicato.runner.processes.grader"
 HOOK_SECONDS = 600
+HOOK_OUTPUT = 300  # characters from its end, for the message when it fails
 PATTERN_SECONDS = 5
 CODE_SECONDS = 60  # or the entry's own budget, if that is longer
 LARGE_TREE = 200  # files; a smaller one is quicker to sync than to hand to a thread
@@ -151,7 +152,7 @@ class LocalExecutor:
                     return ""
                 await child.stop()
                 self.processes.check()
-                said = one_line(child.output[-300:], 300) or "no output"
+                said = one_line(child.output[-HOOK_OUTPUT:], HOOK_OUTPUT) or "no output"
                 if answer and answer["code"] in NOT_RUNNABLE:
                     raise InvalidInput(f"zicato.toml: harness.{name}: cannot be run: {said}")
                 return f"the {name} failed: {said}"

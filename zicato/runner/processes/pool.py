@@ -31,6 +31,7 @@ from zicato.runner.processes.template import (
 from zicato.runner.processes.wire import encode
 
 MAX_MESSAGE = 32 * 2**20
+READ_BYTES = 2**16  # as much as a pipe holds
 OUTPUT_KEPT = 3500  # characters, from the end
 _TAIL_BYTES = 8 * OUTPUT_KEPT  # up to 4 bytes a character, and as much again for masks to shorten
 IMPORT_SECONDS = 300
@@ -111,7 +112,7 @@ class Child:
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            if data := os.read(self._output, 2**16):
+            if data := os.read(self._output, READ_BYTES):
                 self._tail = (self._tail + data)[-_TAIL_BYTES:]
             else:
                 asyncio.get_running_loop().remove_reader(self._output)
@@ -243,7 +244,7 @@ class Processes:
 
     def _read_exits(self) -> None:
         try:
-            data = self._control.recv(2**16)
+            data = self._control.recv(READ_BYTES)
         except ConnectionResetError:
             data = b""
         if not data:

@@ -35,7 +35,10 @@ class SlotTree:
         for foreign in self._sweep(str(self.path), "", intact):
             remove(foreign)
         self._overlay = overlay
-        for name in (self.base.keys() | overlay.keys()) - intact:
+        missing = (self.base.keys() | overlay.keys()) - intact
+        for folder in set(map(os.path.dirname, missing)):
+            os.makedirs(f"{self.path}/{folder}", exist_ok=True)
+        for name in missing:
             self._write(name, overlay[name] if name in overlay else self.base[name])
 
     def is_untouched(self) -> bool:
@@ -70,13 +73,12 @@ class SlotTree:
 
     def _write(self, name: str, file: File) -> None:
         path = f"{self.path}/{name}"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
         mode = 0o755 if file.executable else 0o644
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as target:
             target.write(file.data)
         # Python reuses bytecode if the source's size and time are unchanged, so the time is made
         # from the content. It lies in the past, so any write by a run changes it.
-        moment = _YEAR_1982 + zlib.crc32(file.data) // 4
+        moment = _YEAR_1982 + zlib.crc32(file.data) // 4  # at most 34 years later
         os.utime(path, (moment, moment))
         self._stamps[name] = _stamp(os.stat(path))
 

@@ -22,6 +22,8 @@ from zicato.runner.requests import Deployment, Link, RunRequest
 from zicato.surface.snapshot import Tree, snapshot
 
 CLOSE_SECONDS = 5
+CONNECT_SECONDS = 10
+ACTOR_CALLS = 10_000  # in flight at once; high, so that only the slots limit a node's runs
 
 
 @dataclass
@@ -133,7 +135,7 @@ class RayExecutor:
             place = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
             share.actor = self._ray.remote(
                 num_cpus=0,
-                max_concurrency=10_000,
+                max_concurrency=ACTOR_CALLS,
                 scheduling_strategy=place(share.node_id, soft=False),
             )(RayNode).remote()
             share.started = asyncio.create_task(self._deploy(share.actor, share.deployment))
@@ -200,7 +202,7 @@ def _check_reachable(address: str) -> None:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError
-        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        socket.create_connection((parts.hostname, parts.port), timeout=CONNECT_SECONDS).close()
     except ValueError:
         raise InvalidInput(f"--ray-address: write {address!r} as HOST:PORT, or auto") from None
     except OSError as error:

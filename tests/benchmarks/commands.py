@@ -139,7 +139,11 @@ def judges_commands(folder, size, timed):
 def demo_command(folder, size, timed):
     """It has one size. Its model is downloaded the first time, so only a later time counts."""
     if size == SIZES["small"]:
-        timed(Project(folder), "demo", "../demo")
+        result = json.loads(timed(Project(folder), "demo", "../demo", "--json").output)
+        gates = [gate for gate in result["gates"] if gate["decision"] == "promoted"]
+        print(
+            f"demo: {result['runs']} runs; gain: {[gate['holdout_score_gain'] for gate in gates]}"
+        )
 
 
 GROUPS = {
@@ -161,6 +165,7 @@ def time_group(group, folder, use_cpu):
             label = f"`{command}`, {note}" if note else f"`{command}`"
             rows[label][name] = cost.cpu_seconds if use_cpu else cost.seconds
             print(f"{name} {label}: {rows[label][name]:.2f} s", file=sys.stderr)
+            return cost
 
         GROUPS[group](folder / f"{group}-{name}" / "project", size, timed)
     return rows

@@ -49,7 +49,8 @@ def boards(project):
         project.zicato("epoch", "new")
         report(f"board list, {label}", lambda: project.zicato("board", "list"))
     rows = "".join(f"Where is order {n}?,order_{n % 50}\n" for n in range(10_000))
-    table, board = project.write("t.csv", "text,label\n" + rows), project.root / "imported.jsonl"
+    table = project.write("t.csv", "text,label\n" + rows)
+    board = project.root / "imported.jsonl"
 
     def import_afresh():
         board.unlink(missing_ok=True)

@@ -117,7 +117,7 @@ def inspect(project, count, seconds, at_once):
 
 
 def rate(project):
-    """A trivial harness on 1,000 entries (target: 2 times Inspect's rate)"""
+    """A trivial harness on 1,000 entries (target: 2.7 times Inspect's rate)"""
     project.write("agent.py", "def run(message):\n    return 'solved'\n")
     ours = run(project, 1000)
     print(f"  zicato:  {1000 / ours.seconds:.0f} runs a second; {ours.cpu_seconds:.1f} CPU-s")
@@ -133,7 +133,8 @@ def flight(project):
     project.write(
         "agent.py", "import time\ndef run(message):\n    time.sleep(0.5)\n    return 'solved'"
     )
-    ideal, ours = 1280 * 0.5 / 64, run(project, 1280, "--concurrency", 64)
+    ideal = 1280 * 0.5 / 64
+    ours = run(project, 1280, "--concurrency", 64)
     memory = run(project, 256, "--concurrency", 64, family=True).megabytes
     print(f"  zicato:  {ideal / ours.seconds:.0%} of the ideal rate, in {memory:.0f} MB")
     if measured := inspect(project, 1280, 0.5, 64):
@@ -158,7 +159,8 @@ def tree(project):
     )
     for number in range(5000):
         large.write(f"lib/part{number % 100}/module{number}.py", f"VALUE = {number}\n" * 100)
-    each, once = [], []
+    each = []
+    once = []
     for subject in (project, large):
         cost = zicato(subject, "evolve", "--max-runs", 100, "--concurrency", 1)
         ends = [record["at"] for record in subject.journal("run_finished")]
@@ -192,7 +194,7 @@ def _simulate_nights(journal, nights, runs):
             ending = {"status": "completed", "loss": number % 2, "reply": "a reply " * 15}
             journal.append(records.RunStarted(**label))
             journal.append(
-                records.RunFinished(**label, **ending, symptoms=[symptom] * (number % 2))
+                records.RunFinished(**label, **ending, symptoms=[symptom] if number % 2 else [])
             )
             if number % CHECKPOINT_RUNS == 1:
                 spent = records.Spending(runs=number % runs)
@@ -223,7 +225,8 @@ def growth(project):
     for replicates in (4, 40):
         subject = Project(project.root.with_name(f"times {replicates}"))
         subject.board(*(entry(f"t{n}", "refunds task" if n % 2 else "easy") for n in range(120)))
-        cost, runs = zicato(subject, "run", "--replicates", replicates), 120 * replicates
+        cost = zicato(subject, "run", "--replicates", replicates)
+        runs = 120 * replicates
         each = (
             f"{1000 * cost.seconds / runs:.1f} ms and {1000 * cost.cpu_seconds / runs:.1f} CPU-ms"
         )

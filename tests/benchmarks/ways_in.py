@@ -67,7 +67,8 @@ def measure(way, size, server):
         project.env |= server.env | {"HOME": folder}
         WAYS[way][1](project)
         project.board(*(entry(f"t{n}", "Where is order A-1001?", None) for n in range(size)))
-        wall, cpu = time.monotonic(), cpu_seconds()
+        wall = time.monotonic()
+        cpu = cpu_seconds()
         result = project.json("run", "--executor", "ray" if way == "ray" else "local")
         assert (result["runs"], result["aborted"], result["unmeasured"]) == (size, 0, 0), result
         return time.monotonic() - wall, cpu_seconds() - cpu
@@ -91,7 +92,8 @@ def main():
             need = WAYS[way][0]
             if not (importlib.util.find_spec(need) or shutil.which(need)):
                 continue
-            few, many = measure(way, small, server), measure(way, large, server)
+            few = measure(way, small, server)
+            many = measure(way, large, server)
             each = [(b - a) / (large - small) * 1000 for a, b in zip(few, many, strict=True)]
             totals = "".join(f"{wall:10.2f}{cpu:8.2f}" for wall, cpu in (few, many))
             print(f"{way:14}{totals}{each[0]:14.1f}{each[1]:8.1f}", flush=True)

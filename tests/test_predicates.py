@@ -1,9 +1,14 @@
+import hashlib
+import inspect
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zicato import RunResult, Session
+from zicato import RunResult, Session, predicates
 from zicato.base.events import tool_calls
+from zicato.base.text import script_of, without_thinking
 from zicato.predicates import check_expected, contains, exact, run_check
 
 
@@ -266,3 +271,12 @@ def test_feedback_on_calls_compares_the_closest_ones():
         'missing: pay({"id": 1, "usd": 5})',
         'unwanted: find({"id": 1})',
     ]
+
+
+def test_whoever_changes_the_checks_decides_whether_they_need_a_new_version():
+    files = sorted(Path(predicates.__file__).parent.glob("*.py"))
+    sources = [file.read_text("utf-8") for file in files]
+    sources += map(inspect.getsource, (without_thinking, script_of))
+    digest = hashlib.sha256("".join(sources).encode()).hexdigest()[:16]
+    advice = "if any reply is now graded differently, change predicates.VERSION; then update this"
+    assert digest == "f307b448abc05620", advice

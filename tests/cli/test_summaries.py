@@ -1,5 +1,6 @@
 """What `evolve` and `run` say, and the files that an evolve leaves to read."""
 
+import json
 import re
 
 
@@ -8,7 +9,10 @@ def test_an_evolve_says_what_changed_by_how_much_and_what_comes_next(project):
     for part in ("6 to learn from, 0 unseen", "200 runs, $10.00", "Can detect  a fall in loss"):
         assert part in plan
 
-    summary = project.zicato("evolve").stdout
+    done = project.zicato("evolve")
+    summary = done.stdout
+    proposed = [json.dumps(record["edits"]) for record in project.journal("proposal_finished")]
+    assert done.stderr.count("trying a revision") == len(set(proposed) - {"[]"})
     gate = project.journal("gate_closed")[-1]
     value, low, high = (100 * gate["score_gain"][key] for key in ("value", "low", "high"))
     gain = f"{value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"

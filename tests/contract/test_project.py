@@ -182,5 +182,5 @@ def test_a_forbidden_bullet_needs_no_backticks(project, bullet, locked):
 
 
 def test_a_change_to_the_built_in_checks_changes_the_contract(graded, hashes, monkeypatch):
-    monkeypatch.setattr("zicato.predicates.fingerprint", lambda: "another")
+    monkeypatch.setattr("zicato.predicates.VERSION", "another")
     assert load(graded).hashes["board"] != hashes["board"]

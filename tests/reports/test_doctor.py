@@ -28,7 +28,8 @@ def test_a_sound_project_has_no_complaint_and_nothing_is_written(zicato, project
     assert not (project.root / ".zicato").exists()
 
     smaller = found(zicato(project.root, "doctor", "--gain", "0.01", "--json"), "warning")
-    assert "grow the board to 500" in smaller[0]["advice"]
+    assert smaller[0]["message"].startswith("150 unseen entries cannot show")
+    assert "grow the board to 1,000, of which 500 stay unseen" in smaller[0]["advice"]
     assert "raise budget.runs" in smaller[1]["advice"]
 
 

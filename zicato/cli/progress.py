@@ -28,6 +28,7 @@ LOG_EVERY = 30  # seconds
 def progress() -> Iterator[Callable[[News, Budget], None]]:
     with display() as show:
         warned: set[str] = set()
+        tried: set[frozenset[str]] = set()  # proposals often come to the same edits
 
         def watch(news: News, budget: Budget) -> None:
             match news:
@@ -41,7 +42,9 @@ def progress() -> Iterator[Callable[[News, Budget], None]]:
                         warned.add(cause)
                         log.warning("a run could not be measured", entry=news.entry_id, why=why)
                 case ProposalFinished():
-                    if news.edits:
+                    edits = frozenset(edit.id for edit in news.edits)
+                    if edits and edits not in tried:
+                        tried.add(edits)
                         idea = one_line(news.hypothesis, 200)
                         log.info("trying a revision", edits=len(news.edits), idea=idea)
                     for refusal in news.refused:

@@ -98,7 +98,7 @@ class Project:
             if module.path not in evolving
         }
         if self._uses_built_in_checks():  # they grade runs, as the project's own code does
-            code["zicato.predicates"] = [predicates.fingerprint()]
+            code["zicato.predicates"] = [predicates.VERSION]
         way_in = harness.model_dump(include={"entrypoint", "command", "protocol", "prompt"})
         callers = [model and model.meaning() for model in (models.harness, models.auxiliary)]
         parts = {

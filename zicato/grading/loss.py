@@ -111,7 +111,9 @@ def grade(
     for drift, cost in zip(drifts, costs, strict=True):
         if drift.kind.startswith("custom:"):
             by_judge[drift.kind.removeprefix("custom:")] += cost
-    if status == "aborted":
+    if not loss:
+        symptoms = []
+    elif status == "aborted":
         symptoms = [Symptom(kind="aborted", text=clip(reason, SYMPTOM_LENGTH), loss=loss)]
     else:
         symptoms = _symptoms(loss, missed, drifts, costs, checked, fields["reply"])
@@ -122,7 +124,7 @@ def grade(
         drift_loss=drift_loss,
         drift_counts=tuple(DriftCount(kind=k, severity=s, count=n) for (k, s), n in counts.items()),
         per_judge_loss=by_judge,
-        symptoms=tuple(symptoms) if loss else (),
+        symptoms=tuple(symptoms),
     )
 
 

@@ -1,15 +1,10 @@
 """Built-in predicates that compare a run with its entry's `expected`."""
 
-import functools
-import hashlib
-import inspect
-from pathlib import Path
-
-from zicato.base.text import script_of, without_thinking
 from zicato.predicates.checks import check_expected, is_letter, is_number, run_check
 from zicato.sdk.plugins import RunResult
 
 __all__ = [
+    "VERSION",
     "all_of",
     "any_of",
     "check_expected",
@@ -18,7 +13,6 @@ __all__ = [
     "contains_any",
     "exact",
     "final_answer",
-    "fingerprint",
     "is_letter",
     "is_number",
     "json_equal",
@@ -27,6 +21,10 @@ __all__ = [
     "run_check",
     "tool_calls",
 ]
+
+# Part of the contract, as a user's predicate is: a new value opens a new epoch for every board that
+# uses these checks. Change it when a check grades some reply differently, and only then.
+VERSION = "de1718fc18c64bdc"
 
 
 def exact(result: RunResult) -> bool:
@@ -82,11 +80,3 @@ def tool_calls(result: RunResult) -> bool:
 def all_of(result: RunResult) -> bool:
     """The run passes every check in a list."""
     return run_check("all_of", result.expected, result).score
-
-
-@functools.cache
-def fingerprint() -> str:
-    """Of the checks' own code. It is part of the contract, as a user's predicate is."""
-    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))]
-    sources += [inspect.getsource(without_thinking), inspect.getsource(script_of)]
-    return hashlib.sha256("".join(sources).encode()).hexdigest()[:16]

@@ -15,10 +15,11 @@ def shown_tasks(epochs: Sequence[Epoch]) -> frozenset[str]:
     """The tasks that a proposer may ever have seen."""
     shown: set[str] = set()
     for epoch in epochs:
-        history = epoch.history
-        shown.update(task for record in history.all(TasksShown) for task in record.tasks)
-        # The first release recorded ids, edit by edit.
-        edits = [edit for proposal in history.all(ProposalFinished) for edit in proposal.edits]
+        shown.update(task for record in epoch.journal.all(TasksShown) for task in record.tasks)
+        if epoch.info.checks:
+            continue
+        # The first release, which left `checks` empty, recorded ids instead, edit by edit.
+        edits = [edit for made in epoch.journal.all(ProposalFinished) for edit in made.edits]
         if quoted := {id for edit in edits for id in edit.quoted}:
             shown.update(task for id, task in epoch.board.tasks.items() if id in quoted)
     return frozenset(shown)

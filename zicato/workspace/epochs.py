@@ -97,7 +97,7 @@ def open_epoch(
         hashes=project.hashes,
         source=source,
         source_digest=_digest(project.surface),
-        checks=predicates.fingerprint(),
+        checks=predicates.VERSION,
         rules=project.rules,
         counter=previous.history.counter if previous else 0,
     )

@@ -118,6 +118,10 @@ class Journal:
         later = self._from(max(sums, default=0))
         return [run for run in later if isinstance(run, RunLabel) and run.purpose != "measure"]
 
+    def all(self, cls: type[R]) -> Iterator[R]:
+        """Every record of a type, without reading any other."""
+        return self._at(cls, self.index().offsets[_name(cls)][:])
+
     def last(self, cls: type[R], most: int) -> Iterator[R]:
         """The latest records of a type, oldest first."""
         return self._at(cls, self.index().offsets[_name(cls)][-most:])

@@ -8,6 +8,7 @@ from zicato.base.events import ToolObserved, Usage, only
 from zicato.base.text import count
 from zicato.contract.board import LARGE_BOARD
 from zicato.contract.project import Project
+from zicato.experiment.partition import UNSEEN_SHARE
 from zicato.reports.doctor.findings import Finding
 from zicato.reports.samples import generation_runs, measurements
 from zicato.search.plan import Plan
@@ -25,13 +26,16 @@ TELLING_ENTRIES = 5  # the fewest repaired entries that a sign test tells from l
 
 def board_size(project: Project, plan: Plan, gain: float) -> list[Finding]:
     scoring = project.scoring
-    size = len(project.board.entries)
     needed = math.ceil(TELLING_ENTRIES * (scoring.pass_weight or scoring.drift_weight / 2) / gain)
     hoped = f"a fall in loss of {gain:g}"
     found = []
-    if size < needed:
-        message = f"{count(size, 'entry', 'entries')} cannot show that {hoped} holds on new tasks"
-        advice = f"It would rest on under {TELLING_ENTRIES} entries; grow the board to {needed:,}."
+    if 0 < plan.holdout < needed:
+        unseen = count(plan.holdout, "unseen entry", "unseen entries")
+        message = f"{unseen} cannot show that {hoped} holds on new tasks"
+        advice = (
+            f"That gain would repair under {TELLING_ENTRIES} of them; grow the board to "
+            f"{math.ceil(needed / UNSEEN_SHARE):,}, of which {needed:,} stay unseen."
+        )
         found.append(Finding("board", "warning", message, advice=advice))
     if not plan.holdout:
         message = "no entry is held out, so nothing shows whether edits only memorise the board"

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import json
 import sys
 from types import ModuleType
+from typing import Any
 
 from zicato.base.events import Usage
 from zicato.models.prices import price
@@ -31,6 +33,30 @@ def _httpx(httpx: ModuleType) -> None:
 def _anthropic(anthropic: ModuleType) -> None:
     blocks = [{"type": "text", "text": ""}, {"type": "tool_use", "id": "", "name": "", "input": {}}]
     anthropic.types.Message.construct(content=blocks, usage={})
+    _read_stream(anthropic, blocks)
+
+
+def _read_stream(anthropic: ModuleType, blocks: list[Any]) -> None:
+    """The SDK builds its event types for a process's first stream. This one needs no network."""
+    import httpx2
+
+    message = {"id": "", "type": "message", "role": "assistant", "model": "", "content": []}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    deltas = [{"type": "text_delta", "text": ""}, {"type": "input_json_delta", "partial_json": ""}]
+    events: list[Any] = [{"type": "message_start", "message": {**message, "usage": usage}}]
+    for index, (block, delta) in enumerate(zip(blocks, deltas, strict=True)):
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    events.append({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage})
+    events.append({"type": "message_stop"})
+    body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, text=body))
+    client = anthropic.Anthropic(
+        api_key="none", base_url="http://127.0.0.1", http_client=httpx2.Client(transport=transport)
+    )
+    with client, client.messages.stream(model="none", max_tokens=1, messages=[]) as stream:
+        stream.until_done()
 
 
 def _openai(openai: ModuleType) -> None:

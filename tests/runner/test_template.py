@@ -14,8 +14,10 @@ import pytest
 import zicato
 from tests.support.nights import configure
 from tests.support.project import entry
+from zicato.runner.processes.modules import SourceModules
 from zicato.runner.processes.pool import Processes
 from zicato.runner.processes.wire import Channel, encode
+from zicato.surface.snapshot import File
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only there is forking the default")
 
@@ -112,3 +114,20 @@ def test_each_thread_gets_the_answer_to_its_own_request_in_whatever_order_they_c
         for request in reversed(asked):
             ours.sendall(encode(request))
             assert answers[request["number"]].result(timeout=30) == request
+
+
+@pytest.mark.parametrize(
+    ("line", "preloaded"),
+    [
+        ('key = os.environ["KEY"]', True),
+        ('is_set = os.environ["KEY"] == "1"', True),
+        ('os.environ["KEY"] = "1"', False),
+        ('os.environ[names[0]] += ":more"', False),
+        ('os.environ.update(KEY="1")', False),
+        ('os.environ.setdefault("KEY", "1")', False),
+        ('sys.path.append("vendor")', False),
+    ],
+)
+def test_imports_are_made_before_the_first_run_unless_the_agent_prepares_them(line, preloaded):
+    tree = {"agent.py": File(f"{line}\nimport library\n".encode())}
+    assert ("library" in SourceModules(tree, "agent:run").first_imports()) == preloaded

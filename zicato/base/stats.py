@@ -1,5 +1,6 @@
 """The statistics that every job shares."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -76,6 +77,7 @@ def difference_interval(
     return Estimate(change, change - t * variance**0.5, change + t * variance**0.5)
 
 
+@functools.lru_cache(maxsize=1024)
 def t_quantile(level: float, freedom: int) -> float:
     """The value that Student's t stays within, on both sides, with a chance of `level`."""
     # With t = sqrt(freedom) * tan(angle), the angle's density is cos(angle) ** (freedom - 1).

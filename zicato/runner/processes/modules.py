@@ -1,6 +1,7 @@
 """Which modules are the agent's own, and which the template may import once for all runs."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from posixpath import basename, dirname
 
@@ -8,7 +9,10 @@ from zicato.base.imports import module_of
 from zicato.surface.snapshot import Tree
 
 # Code that changes the path or the environment may do so for the sake of its later imports.
-_PREPARES_IMPORTS = (b"sys.path", b"putenv", b"environ[", b"environ.set")
+_PREPARES_IMPORTS = re.compile(
+    rb"sys\.path|putenv|environ\.(?:set|update|pop)|environ *\|=|del (?:os\.)?environ"
+    rb"|environ\[.*\] *\+?=(?!=)"
+)
 
 
 class SourceModules:
@@ -61,7 +65,7 @@ class SourceModules:
             seen.add(name)
             if name in self.paths:
                 source = self.tree[self.paths[name]].data
-                if any(sign in source for sign in _PREPARES_IMPORTS):
+                if _PREPARES_IMPORTS.search(source):
                     return []  # they are learnt from the first run instead
                 waiting += _top_imports(name, self.paths[name], source)
             elif name.split(".")[0] not in own:

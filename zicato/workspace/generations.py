@@ -1,11 +1,11 @@
 """The private git repository: a commit for each generation."""
 
 import errno
+import functools
 import os
 import tempfile
 import time
 from collections.abc import Collection
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +16,13 @@ from zicato.surface.snapshot import File, Tree
 if TYPE_CHECKING:
     from git import Git
 
+TREES_KEPT = 16  # a command asks for the same few commits many times, and they never change
+
 
 class Generations:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._tree = functools.lru_cache(maxsize=TREES_KEPT)(self._read_tree)
 
     def commit(self, ref: str, files: Tree, message: str, parent: str | None = None) -> str:
         """Commit these files on top of the parent's. The user's hooks and filters play no part."""
@@ -48,6 +51,9 @@ class Generations:
 
     def tree(self, commit: str, paths: Collection[str] | None = None) -> Tree:
         """All of a commit's files, or those of `paths` that it has."""
+        return self._tree(commit, None if paths is None else frozenset(paths))
+
+    def _read_tree(self, commit: str, paths: frozenset[str] | None) -> Tree:
         listing = self._git("ls-tree", "-rz", commit).split(b"\0")[:-1]
         rows = [row.split(b"\t", 1) for row in listing]
         rows = [row for row in rows if paths is None or os.fsdecode(row[1]) in paths]
@@ -76,7 +82,7 @@ class Generations:
             )
             write_atomic(self.path / "HEAD", b"ref: refs/heads/main\n")
 
-    @cached_property
+    @functools.cached_property
     def _command(self) -> "Git":
         from git import Git
 

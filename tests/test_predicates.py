@@ -279,4 +279,4 @@ def test_whoever_changes_the_checks_decides_whether_they_need_a_new_version():
     sources += map(inspect.getsource, (without_thinking, script_of))
     digest = hashlib.sha256("".join(sources).encode()).hexdigest()[:16]
     advice = "if any reply is now graded differently, change predicates.VERSION; then update this"
-    assert digest == "f307b448abc05620", advice
+    assert digest == "5ad9e5344085222d", advice

@@ -125,7 +125,7 @@ def _write_missing(root: Path, files: Mapping[str, bytes]) -> list[str]:
 
 
 def _template() -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
+    """The starter project's folder: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]
     inside = package / "template"
     return inside if inside.is_dir() else package.parent / ".zicato-template"
@@ -151,7 +151,7 @@ def _offer_own_agent(workspace: Path) -> None:
 
 
 def _agent_project(root: Path, entrypoint: str) -> tuple[dict[str, bytes], list[str]]:
-    """Its files, and what to tell the user."""
+    """The files of a project around a Python agent, and what to tell the user."""
     from zicato.contract.discovery import find_agent
 
     agent = find_agent(root, entrypoint)
@@ -172,7 +172,7 @@ def _agent_project(root: Path, entrypoint: str) -> tuple[dict[str, bytes], list[
 
 
 def _prompt_project(root: Path, prompt: Path) -> tuple[dict[str, bytes], list[str]]:
-    """Its files, and what to tell the user. A prompt from outside the project is copied in."""
+    """The same for a prompt harness. A prompt from outside the project is copied in."""
     from zicato.surface.prompts import HISTORY_NAMES, read_prompt
 
     if not (text := read_text(prompt)).strip():

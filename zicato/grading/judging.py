@@ -158,7 +158,7 @@ def _offered(verdict: str, rule: Rule) -> str:
 
 
 def _answers_schema(rules: Sequence[Rule]) -> dict[str, Any]:
-    """As tight as can be, since a server that enforces it keeps a weak model on the rails."""
+    """As strict as possible: where the server enforces it, even a weak model answers in form."""
     verdicts = list(dict.fromkeys(name for rule in rules for name in rule.verdicts))
     answer = object_schema(
         question={"type": "integer", "minimum": 1, "maximum": len(rules)},

@@ -211,7 +211,7 @@ class ModelReply:
                 self._read_part(fields.get("start") or fields.get("delta"), index)
 
     def _read_part(self, part: object, index: int | None = None) -> None:
-        """Of Gemini's or Converse's. Only the pieces of a streamed call have an index."""
+        """One part of a Gemini or Converse reply. Only pieces of a streamed call have an index."""
         key = object() if index is None else index
         match part:
             case {"text": str(text)}:

@@ -155,7 +155,7 @@ def _faults(
     errors: dict[str, str],
     expected: ExpectedCalls,
 ) -> Iterator[tuple[str, str]]:
-    """The cause and the detail of each. The closest calls of one tool are taken for each other."""
+    """Each fault's cause and detail. A missing call is paired with its tool's closest spare one."""
     missing = list(missing)
     while near := [
         (_wrong_arguments(call, wanted, expected), wanted, call)

@@ -124,7 +124,7 @@ def _lacks(reply: str, answers: list[Any], conjunction: str = "") -> CheckResult
 
 
 def _mentions(reply: str, answer: object, result: RunResult) -> bool:
-    """An option's letter is not the article "a", nor one of several that the reply goes through."""
+    """Whether the reply holds the answer. The article "a" does not count as an option's letter."""
     text = plain(answer_text(answer)).strip()
     if re.fullmatch(r"\([A-Za-z]\)|[A-Za-z][.)]|[ai]", text):
         return _letter(reply, answer, result).score

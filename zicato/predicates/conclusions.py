@@ -66,7 +66,7 @@ def concludes(reply: str, answer: object) -> bool:
 
 
 def final_number(reply: str) -> tuple[Number, str] | None:
-    """With its spelling. None if the reply gives no number, or offers two."""
+    """The number that a reply ends on, and its spelling. None if it gives none, or offers two."""
     if marked := marked_answer(reply):
         sentence = _SENTENCE_END.split(marked)[0]
         if found := list(_numbers(_REASON.split(sentence)[0].rpartition("=")[2])):

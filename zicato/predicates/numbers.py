@@ -54,7 +54,7 @@ class Number:
 
 
 def numbers_in(text: str) -> Iterator[Number]:
-    """Those written in digits. The text has been through `plain`, and is in lower case."""
+    """The numbers written in digits. The text has been through `plain`, and is in lower case."""
     for found in _NUMBER.finditer(text):
         if len(found[0]) > LONGEST:
             continue

@@ -66,7 +66,7 @@ def _changes(point: Point, old: str, new: str) -> list[Replacement]:
 
 
 def _loose(point: Point) -> bool:
-    """Whether its lines can come and go one at a time."""
+    """Whether each of its lines can be merged by itself, which is not so in code."""
     return point.is_prose or point.sort == "examples"
 
 

@@ -60,7 +60,7 @@ def placeholder_problem(old: str, new: str, formatted: bool) -> str | None:
 
 @functools.lru_cache(maxsize=1024)
 def placeholders(text: str, old: str, formatted: bool) -> Counter[str]:
-    """A name may recur freely, but each positional placeholder takes an argument of its own.
+    """A text's placeholders. Repeats count only if positional, since each takes an argument.
 
     `old` is the text before an edit, which shows what sorts of placeholder are in use.
     """

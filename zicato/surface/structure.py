@@ -98,7 +98,7 @@ def _faults(old: Any, new: Any, place: str, known: set[str] | None) -> Iterator[
 def _list_faults(
     old: list[Any], new: list[Any], place: str, known: set[str] | None
 ) -> Iterator[str]:
-    """Items may come, go and move, but each that holds a placeholder needs one to succeed it."""
+    """A list's items may be added, removed or moved, but no item's placeholders may be lost."""
     fresh = [item for item in new if item not in old]
     for number, item in enumerate(old):
         if item in new:

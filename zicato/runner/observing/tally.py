@@ -38,7 +38,7 @@ class _ToolCall:
 
 
 class Tally:
-    """Sits between a session and its ledger. `session` here is the way past it."""
+    """Drops repeats between a session and its ledger. `self.session` writes to it directly."""
 
     def __init__(self, session: Session) -> None:
         self.session = replace(session)

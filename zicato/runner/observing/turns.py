@@ -1,4 +1,4 @@
-"""The turns that a harness records itself, less the two that zicato records for it."""
+"""Turns that a harness records itself, without repeating its first message and its reply."""
 
 from collections.abc import Callable
 

@@ -177,7 +177,7 @@ class Processes:
         self._tell(KILL, id)
 
     def close_sent(self, id: int) -> None:
-        """Only once they have surely arrived: macOS may drop one that is closed on its way."""
+        """Close descriptors that have arrived. macOS may drop one that is closed on its way."""
         for fd in self._sent.pop(id, ()):
             os.close(fd)
 

@@ -47,7 +47,7 @@ def noting_generators(modules: Iterable[str]) -> Iterator[None]:
 
 
 def reseed() -> None:
-    """Those noted in the template, and the shared ones. Python reseeds its own after a fork."""
+    """Seed the noted generators, and numpy's and torch's global ones. Python seeds its own."""
     for generator in _python.values():
         generator.seed()
     for bits in _numpy:

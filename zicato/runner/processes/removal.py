@@ -10,7 +10,7 @@ _MODE = 0o755  # a container that mounts the folder may run as another user
 
 
 def make_empty(folder: Path) -> None:
-    """Most runs leave theirs as it was, and looking costs less than making it again."""
+    """Most runs leave their folder empty, and checking that costs less than making it again."""
     with contextlib.suppress(OSError):
         if os.lstat(folder).st_mode == stat.S_IFDIR | _MODE and not os.listdir(folder):
             return

@@ -189,13 +189,17 @@ async def _follow(actor: Any, request: RunRequest, link: Link) -> None:
 
 @contextlib.contextmanager
 def without_dashboard() -> Iterator[None]:
-    """Ray's dashboard process starts even when turned off, and probes cloud metadata addresses."""
+    """Ray's dashboard process starts even when turned off, and probes cloud metadata addresses.
+
+    Ray has no public switch for it. If this private name moves, the patch raises, and Ray's tests
+    here fail.
+    """
     with mock.patch("ray._private.node.Node.start_api_server"):
         yield
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would go on trying for many minutes."""
+    """Fail at once on an address that does not answer. Ray would go on trying for minutes."""
     if address == "auto":
         return
     try:
@@ -210,7 +214,7 @@ def _check_reachable(address: str) -> None:
 
 
 def _project_files(root: Path) -> Tree:
-    """For preloaded modules, setup commands and data under $ZICATO_PROJECT_ROOT."""
+    """What a node needs for preloaded modules, setup commands and $ZICATO_PROJECT_ROOT."""
     try:
         return snapshot(root, ["."], leave_out=[root / name for name in OWN_FILES])
     except InvalidInput as error:

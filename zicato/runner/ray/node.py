@@ -22,7 +22,7 @@ from zicato.surface.snapshot import Tree
 
 @dataclass(frozen=True)
 class NodeRequest:
-    """For the coordinator: a model call, or with none, the user's next turn."""
+    """Asks the coordinator for a model call or, if `call` is None, for the user's next turn."""
 
     id: int
     call: Mapping[str, Any] | None

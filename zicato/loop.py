@@ -9,13 +9,13 @@ from zicato.experiment.outcomes import Outcomes
 from zicato.gate.running import Gate, open_gate
 from zicato.proposing.asking import Asking
 from zicato.search.ending import Stop, leave_best, why_stopped
-from zicato.search.pacing import Pacing
+from zicato.search.improving import Improving
+from zicato.search.pacing import FURTHER_SEARCH, Pacing
 from zicato.search.saving import Saving
 from zicato.search.search import Search
 from zicato.workspace.records import GateClosed
 
 LEAST_ALPHA = 1e-4  # of the error rate; no gate could pass with less
-LEAST_PASSES = 3  # over the training entries, that the runs left must buy for one more search
 
 
 class Loop:
@@ -26,7 +26,7 @@ class Loop:
         self.measured = measured
         self.outcomes = Outcomes(context, Candidates(context))
         self.asking = Asking(self.outcomes)
-        self.searches: list[Search | Saving] = []
+        self.searches: list[Search] = []
         self.gates: list[GateClosed] = []
 
     async def run(self, rounds: int) -> Stop:
@@ -55,8 +55,8 @@ class Loop:
             await self._search(pacing)
         return not champion_is_clean(self.outcomes) and not self.asking.complaint()
 
-    async def _search(self, pacing: Pacing) -> Search | Saving:
-        kind = Saving if self.context.scoring.objective == "cost" else Search
+    async def _search(self, pacing: Pacing) -> Search:
+        kind = Saving if self.context.scoring.objective == "cost" else Improving
         search = kind(self.outcomes, self.asking, pacing)
         self.searches.append(search)
         await search.run(self.measured)
@@ -89,7 +89,7 @@ class Loop:
             return False
         if champion_is_clean(self.outcomes) or self.asking.is_broken():
             return False
-        too_few = context.budget.runs_left() < LEAST_PASSES * len(context.partition.training)
+        too_few = context.budget.runs_left() < FURTHER_SEARCH * len(context.partition.training)
         if too_few or not context.budget.proposals_left():
             return False
         # With nothing to prove, and no idea for the failures seen, even the last spare ones go.

@@ -125,9 +125,9 @@ def test_the_demo_without_its_model_says_so_and_writes_nothing(empty, tmp_path):
 
 def test_the_demo_gains_on_held_out_messages_and_can_be_run_again(empty):
     pytest.importorskip("onnxruntime")
-    assert empty.json("demo", ".")["champion"] == "v1"
+    champion = empty.json("demo", ".")["champion"]
     before = empty.json("run", "--tag", "holdout")
-    after = empty.json("run", "--tag", "holdout", "--generation", "v1")
+    after = empty.json("run", "--tag", "holdout", "--generation", champion)
     assert after["score"]["value"] - before["score"]["value"] >= 0.15
     kinds = {drift["kind"] for loss in empty.losses() for drift in loss["drift_counts"]}
     assert kinds >= {"tool_error", "custom:acts_on_a_guess"}

@@ -1,5 +1,6 @@
 import json
 import random
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -210,3 +211,40 @@ def test_the_gates_of_one_evolve_share_its_error_rate():
     for gate in gates:
         assert gate.alpha <= left + 1e-9
         left -= gate.alpha if gate.decision != "promoted" else 0
+
+
+def test_the_sides_of_a_pair_share_a_seed_that_no_other_pair_and_no_second_try_has():
+    bench = scenarios.with_outages(scenarios.coin(0, scenarios._board(10)))
+    bench.gate(EDITED, 60)
+    seeds = defaultdict(lambda: defaultdict(list))
+    for run in bench.history.runs:
+        if run.gate is not None:
+            seeds[run.pair][run.side].append(run.seed)
+    assert all(own["champion"][0] == own["challenger"][0] for own in seeds.values())
+    firsts = [own["champion"][0] for own in seeds.values()]
+    later = [seed for own in seeds.values() for tries in own.values() for seed in tries[1:]]
+    assert later and len({*firsts, *later}) == len(firsts) + len(later)
+
+
+def test_shared_luck_shows_a_gain_that_the_same_runs_would_otherwise_miss():
+    def promotions(luck):
+        def act(edited, task, session):
+            draw = random.Random(luck(session.seed, edited)).random()
+            return "solved" if draw < 0.5 + 0.15 * edited else "stuck"
+
+        benches = [bench_of(act) for _ in range(8)]
+        for seed, bench in enumerate(benches):
+            bench.seed = seed
+            bench.gate(EDITED, 80)
+        return sum(bench.promoted for bench in benches)
+
+    assert promotions(lambda seed, edited: seed) >= 6
+    assert promotions(lambda seed, edited: f"{seed} {edited}") <= 4
+
+
+def test_training_entries_are_not_paid_for_once_the_unseen_ones_show_no_gain():
+    bench = bench_of(lambda edited, task, session: random.Random(session.seed).random(), size=60)
+    closed = bench.gate(EDITED, 200)
+    (opened,) = bench.history.gates.values()
+    paid = {run.entry_id for run in bench.history.runs if run.gate is not None}
+    assert closed.decision == "deferred" and closed.runs <= 110 and paid <= set(opened.unseen)

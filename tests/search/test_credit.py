@@ -45,4 +45,22 @@ def test_it_finds_the_mode_that_is_repaired_and_the_entries_that_are_broken(cred
 
 
 def test_it_chooses_the_repairs_alone(credit):
-    assert credit.best([0, 1, 2, 3], []) == [0, 1]
+    assert credit.best([0, 1, 2, 3], [], upkeep=0.006) == [0, 1]
+
+
+def test_with_many_runs_mild_harm_that_looks_like_stray_failures_still_counts():
+    """Edit 0 adds 6 failures in 100 on every entry, each in a mode of chance. Edit 1 adds none."""
+    rng = np.random.default_rng(0)
+    runs, entries, modes = 8000, 150, 60
+    present = rng.random((runs, 2)) < 0.6
+    data = Observations(
+        entry=rng.integers(entries, size=runs),
+        present=present,
+        failed=(rng.random(runs) < 0.1 + 0.06 * present[:, 0]).astype(float),
+        mode=rng.integers(modes, size=runs),
+        weights=np.full(entries, 1 / entries),
+        aims=np.eye(modes)[:2],
+    )
+    credit = Credit(data)
+    rises = [credit.failures([edit]) - credit.failures([]) for edit in range(2)]
+    assert rises == pytest.approx([0.06, 0], abs=0.02)

@@ -328,8 +328,14 @@ def test_small_nights_on_a_noisy_agent_add_their_pairs_up_to_a_promotion():
     def act(added, task, rng, _):
         return scenarios._passing(0.75 if added else 0.55, rng)
 
-    bench = simulated(1, act, lambda request: adding(request, *WORDS[:6]), scenarios._board(12))
+    bench = simulated(2, act, lambda request: adding(request, *WORDS[:6]), scenarios._board(12))
     while not bench.promoted and len(bench.history.gates) < 6:
         bench.evolve(110)
     first, *_, last = bench.history.gates.values()
     assert bench.promoted and len(last.reused) >= len(first.pairs) // 2
+
+
+def test_one_unlucky_pass_of_a_chaotic_agent_does_not_cost_it_its_gate():
+    bench = bench_for(World(FAMILIES["repeatable"], 107))
+    bench.evolve(*acting.caps(600))
+    assert bench.history.gates and not bench.history.open_gate

@@ -119,10 +119,11 @@ class MemoryBench:
 
     def label(self, job):
         keys = ("purpose", "candidate", "edits", "gate", "pair", "side")
+        is_first = not self.history.unmeasured_run(job.gate, job.pair, job.side)
         return RunStarted(
             run_id=f"r{self.history.counter:06}",
             entry_id=job.entry.id,
-            seed=seed_for(self.seed, self.history.counter),
+            seed=(is_first and job.first_seed) or seed_for(self.seed, self.history.counter),
             **{key: getattr(job, key) for key in keys},
         )
 

@@ -5,7 +5,7 @@ import json
 import random
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 import psutil
 
@@ -138,7 +138,11 @@ def assert_consistent(project, cap):
     assert started == values("run_finished", "run_id") == [r["run_id"] for r in project.losses()]
     assert values("proposal_started", "number") == values("proposal_finished", "number")
     for log, type in (("agent.log", "run_started"), ("proposer.log", "proposal_started")):
-        assert Counter(map(int, lines(project, log))) <= Counter(set(values(type, "seed")))
+        assert Counter(map(int, lines(project, log))) <= Counter(values(type, "seed"))
+    pairs = defaultdict(set)  # only the two sides of one pair may share a seed
+    for run in project.journal("run_started"):
+        pairs[run["seed"]].add(run.get("pair", run["run_id"]))
+    assert all(len(own) == 1 for own in pairs.values())
 
     paid = 0
     for loss in project.losses():

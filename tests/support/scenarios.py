@@ -29,7 +29,9 @@ def simulated(seed, act, propose=_any_line, board=None):
 
     def agent(texts, message, session):
         added = texts[PROMPT].partition("\n")[2]
-        return act(added, int(message.split()[1]), random.Random(session.seed), session)
+        # As with a hosted model, the two sides of a pair do not share their luck.
+        rng = random.Random(f"{session.seed} {added}")
+        return act(added, int(message.split()[1]), rng, session)
 
     return MemoryBench({PROMPT: FIRST}, board or _board(60), agent, propose, seed=seed)
 
@@ -151,7 +153,7 @@ def with_outages(bench, share=0.2):
     agent = bench.agent
 
     def unreliable(texts, message, session):
-        if random.Random(f"outage {session.seed}").random() < share:
+        if random.Random(f"outage {session.seed} {texts}").random() < share:
             raise Unavailable("down")
         return agent(texts, message, session)
 

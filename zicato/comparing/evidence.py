@@ -14,7 +14,7 @@ from zicato.base.estimate import Estimate
 from zicato.base.stats import Floats, gaffke_p, mean_interval, sign_flip_p
 from zicato.contract.board import Board
 from zicato.experiment.outcomes import SAME
-from zicato.gate.verdict import Pair
+from zicato.gate.verdict import Pair, by_task
 from zicato.workspace.records import RunFinished
 
 Verdict = Literal["worse", "better", "no_worse", "unclear"]
@@ -76,7 +76,7 @@ def differences(pairs: Sequence[Pair], board: Board, measure: Measure) -> Differ
     """A task's repeats count one by one only if they are seen to vary. Otherwise they are one."""
     values: list[float] = []
     weights: list[float] = []
-    for own in _by_task(pairs, board):
+    for own in by_task(pairs, board):
         found = [
             (pair.entry_id, other - base)
             for pair in own
@@ -98,7 +98,7 @@ def differences(pairs: Sequence[Pair], board: Board, measure: Measure) -> Differ
 def is_steady(pairs: Sequence[Pair], board: Board) -> bool:
     """Whether repeats give the same results, so that more of them would tell nothing."""
     repeats = len(pairs) - len({pair.entry_id for pair in pairs})
-    return 2 * repeats >= STEADY_REPEATS and not any(map(_strays, _by_task(pairs, board)))
+    return 2 * repeats >= STEADY_REPEATS and not any(map(_strays, by_task(pairs, board)))
 
 
 def judge(
@@ -170,13 +170,6 @@ def _doubling(size: int, below: int) -> Iterator[int]:
     while 0 < size < below:
         yield size
         size *= 2
-
-
-def _by_task(pairs: Sequence[Pair], board: Board) -> list[list[Pair]]:
-    groups = defaultdict(list)
-    for pair in pairs:
-        groups[board.tasks[pair.entry_id]].append(pair)
-    return list(groups.values())
 
 
 def _strays(pairs: Sequence[Pair]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from zicato.base.errors import ZicatoError
 from zicato.base.events import Ended, last
 from zicato.contract.entry import Entry
-from zicato.experiment.candidates import Candidate
+from zicato.experiment.candidates import CHAMPION, Candidate
 from zicato.experiment.context import Context
 from zicato.experiment.outcomes import SAME, Outcomes
 from zicato.workspace.records import ChampionChanged, RunFinished
@@ -19,8 +19,6 @@ HINT = 0.3  # the p-value under which they do
 CHANGED = 0.02  # the p-value for a change each way: a false alarm in 50 quiet nights
 BROKEN = 30  # runs of which none completed
 SHUFFLES = 4000
-
-CHAMPION = Candidate()
 
 
 async def check_champion(outcomes: Outcomes) -> None:

@@ -22,6 +22,9 @@ class Candidate:
     texts: Mapping[str, str] = field(default_factory=dict, compare=False)  # those that differ
 
 
+CHAMPION = Candidate()
+
+
 class Candidates:
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -37,7 +40,7 @@ class Candidates:
         edits = [id for id in dict.fromkeys(edits) if id not in self.context.history.banned]
         if whole := self._built(edits):
             return whole
-        built = Candidate()
+        built = CHAMPION
         for id in dict.fromkeys([*(id for id in first if id in edits), *edits]):
             wanted = {*built.edits, id}
             built = self._built([other for other in edits if other in wanted]) or built

@@ -11,7 +11,7 @@ import numpy as np
 from zicato.base.concurrency import map_limited
 from zicato.base.stats import Floats
 from zicato.contract.entry import Entry
-from zicato.experiment.candidates import Candidate, Candidates
+from zicato.experiment.candidates import CHAMPION, Candidate, Candidates
 from zicato.experiment.context import Context
 from zicato.runner.budget import OutOfBudget
 from zicato.workspace.history import run_number
@@ -50,6 +50,8 @@ class Outcomes:
         self.candidates = candidates
         self._runs: dict[Version, dict[str, list[RunFinished]]] = {}
         self._champion_reads: set[str] = set()
+        self.steady = True  # a repeat gives the same result, as from a deterministic agent
+        self.noise = 0.0  # the variance of one run's loss
         self.reload()
 
     def reload(self) -> None:
@@ -63,6 +65,9 @@ class Outcomes:
         runs = self.context.history.runs
         self._add(runs[self._read :])
         self._read = len(runs)
+        repeats = self.repeats()
+        self.steady = is_steady(repeats)
+        self.noise = _pooled_variance(repeats)
 
     def _add(self, runs: Sequence[RunFinished]) -> None:
         history = self.context.history
@@ -93,7 +98,7 @@ class Outcomes:
     def telling_runs(self, candidate: Candidate) -> list[RunFinished]:
         """Its training runs; or the champion's, while it has run only in mixtures."""
         own = self.training_runs(candidate)
-        champion = self.training_runs(Candidate())
+        champion = self.training_runs(CHAMPION)
         entries = [len({run.entry_id for run in runs}) for runs in (own, champion)]
         is_enough = 2 * entries[0] >= entries[1] and (self.steady or any(r.symptoms for r in own))
         return own if is_enough or len(own) >= len(champion) else champion
@@ -121,26 +126,9 @@ class Outcomes:
         groups = (runs for by_entry in self._runs.values() for runs in by_entry.values())
         return [[run.loss or 0.0 for run in runs] for runs in groups if len(runs) > 1]
 
-    @property
-    def steady(self) -> bool:
-        """Whether a repeat gives the same result, as from a deterministic or cached agent."""
-        flips = [abs(loss - first) > SAME for first, *later in self.repeats() for loss in later]
-        return not flips or fmean(flips) <= STEADY_FLIPS
-
-    @property
-    def noise(self) -> float:
-        """The variance of one run's loss."""
-        repeats = self.repeats()
-        freedoms = [len(losses) - 1 for losses in repeats]
-        return (
-            fmean([float(np.var(losses, ddof=1)) for losses in repeats], freedoms)
-            if repeats
-            else 0.0
-        )
-
     def edits_change_nothing(self) -> bool:
         """Whether several candidates gave the champion's very replies, as a faulty cache would."""
-        own = self.runs(Candidate())
+        own = self.runs(CHAMPION)
         others = [runs for runs in self._runs.values() if runs and dict(runs) != own]
         alike = [
             run.reply == own[id][0].reply
@@ -176,3 +164,15 @@ class Outcomes:
 
     def _mean(self, runs: Sequence[RunFinished]) -> float:
         return fmean(map(self.loss, runs))
+
+
+def is_steady(repeats: Iterable[Sequence[float]]) -> bool:
+    """Whether repeats agree with the first run, as a deterministic or cached agent's do."""
+    flips = [abs(loss - first) > SAME for first, *later in repeats for loss in later]
+    return not flips or fmean(flips) <= STEADY_FLIPS
+
+
+def _pooled_variance(repeats: Sequence[Sequence[float]]) -> float:
+    means = map(fmean, repeats)
+    squares = [(x - mean) ** 2 for own, mean in zip(repeats, means, strict=True) for x in own]
+    return sum(squares) / max(1, len(squares) - len(repeats))

@@ -23,6 +23,7 @@ class Partition:
         self.is_large = len(tasks) >= LARGE_BOARD and bool(holdout_fraction or self._held_out)
         self.training: list[Entry] = []
         self.unseen: frozenset[str] = frozenset()
+        self.was_released = False
         self._set_aside(int(UNSEEN_SHARE * len(tasks)) if self.is_large else 0)
 
     @property
@@ -36,7 +37,16 @@ class Partition:
         """Give search all but `keep` of the unseen tasks, and never a held-out one."""
         before = len(self.training)
         self._set_aside(min(keep, self.unseen_tasks))
-        return len(self.training) > before
+        has_grown = len(self.training) > before
+        self.was_released |= has_grown
+        return has_grown
+
+    def train_on_at_most(self, entries: int) -> None:
+        """Leave unseen what search cannot pay to run, which gives the gate more to go on."""
+        wanted = {self.board.tasks[entry.id] for entry in self.training[:entries]}
+        present = {self.board.tasks[entry.id] for entry in self.training}
+        if self.is_large and not self.was_released:
+            self._set_aside(self.unseen_tasks + len(present - wanted - self.shown))
 
     def _set_aside(self, wanted: int) -> None:
         tasks = self.board.tasks

@@ -8,6 +8,8 @@ from zicato.contract.scoring import Scoring
 from zicato.gate.verdict import UNSEEN_LEVEL
 
 MAX_PAIRS = 20_000
+CARRIES_OVER = 0.7  # of a gain on the training entries, to unseen ones, on the field's routers
+DOUBT = 0.25  # of a forecast gain: the least standard error that planning gives it
 
 _NORMAL = NormalDist()
 

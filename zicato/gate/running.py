@@ -1,5 +1,6 @@
 """The gate: a challenger meets the champion on pairs of runs, planned before any is made."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,17 +10,17 @@ import numpy as np
 from zicato.base.concurrency import map_limited
 from zicato.base.stats import allot
 from zicato.contract.board import plain
-from zicato.experiment.candidates import Candidate, example_inputs
+from zicato.experiment.candidates import CHAMPION, Candidate, example_inputs
 from zicato.experiment.outcomes import Outcomes
 from zicato.gate.placebo import placebo
 from zicato.gate.saving import SavingVerdict
 from zicato.gate.verdict import Verdict
 from zicato.runner.budget import OutOfBudget
-from zicato.runner.engine import Job
+from zicato.runner.engine import Job, seed_for
 from zicato.workspace.records import Decision, GateClosed, GateOpened, RunFinished, Side
 
 SIDES: tuple[Side, Side] = ("champion", "challenger")
-LOOKS = 4  # at whether to give up, in one gate
+LOOKS = 2  # at whether to give up: among the unseen pairs, and again among the others
 LEAST_LOOK = 20  # pairs between two looks
 
 
@@ -47,7 +48,7 @@ def schedule(outcomes: Outcomes, challenger: Candidate, size: int) -> Schedule:
     context = outcomes.context
     entries = context.board.entries
     steady = outcomes.steady
-    known = dict(zip(SIDES, map(outcomes.runs, [Candidate(), challenger]), strict=True))
+    known = dict(zip(SIDES, map(outcomes.runs, [CHAMPION, challenger]), strict=True))
     earlier = defaultdict(list)
     for pair in context.history.earlier_pairs(challenger.edits):
         earlier[pair.entry_id, pair.placebo].append(pair.runs)
@@ -130,10 +131,8 @@ class Gate:
         return self._close(verdict) if verdict else None
 
     async def _complete(self, plan: GateOpened, level: float) -> Verdict | None:
-        missing = self._missing(plan)
-        step = 2 * max(LEAST_LOOK, len(plan.pairs) // LOOKS)
-        for start in range(0, len(missing), step):
-            await self._measure(missing[start : start + step])
+        for batch in self._batches(plan):
+            await self._measure(batch)
             if self._out_of_budget:
                 return None
             verdict = self._verdict(plan, level)
@@ -144,6 +143,17 @@ class Gate:
         unconfirmed = self._verdict(plan, level).needing_controls()
         await self._measure([(pair.number, "control") for pair in unconfirmed])
         return None if self._out_of_budget else self._verdict(plan, level)
+
+    def _batches(self, plan: GateOpened) -> Iterator[list[tuple[int, Side]]]:
+        """The unseen entries come first: if they show no gain, the others need not run."""
+        missing = self._missing(plan)
+        unseen = set(plan.unseen if plan.checks_unseen else ())
+        first = [run for run in missing if plan.pairs[run[0]] in unseen]
+        later = [run for run in missing if plan.pairs[run[0]] not in unseen]
+        step = 2 * max(LEAST_LOOK, math.ceil(max(len(first), len(later)) / (2 * LOOKS)))
+        for runs in (first, later):
+            for start in range(0, len(runs), step):
+                yield runs[start : start + step]
 
     def _close(self, verdict: Verdict, failure: str | None = None) -> GateClosed:
         decision: tuple[Decision, str] = ("rejected", failure) if failure else verdict.decision()
@@ -180,6 +190,7 @@ class Gate:
     def _jobs(self, wanted: Sequence[tuple[int, Side]]) -> Iterator[Job]:
         opened = self.opened
         edits = self.context.history.generations[opened.challenger].edits
+        seed = self.context.next_seed()
         for pair, side in wanted:
             if self._out_of_budget:
                 return
@@ -197,4 +208,6 @@ class Gate:
                 gate=opened.number,
                 pair=pair,
                 side=side,
+                # Where the agent draws its luck from the seed, the two sides then share it.
+                first_seed=seed_for(seed, pair),
             )

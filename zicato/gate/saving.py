@@ -10,8 +10,6 @@ from zicato.contract.scoring import Scoring
 from zicato.gate.verdict import Pair, Verdict
 from zicato.workspace.records import Decision, RunFinished
 
-CHEAPER = "it costs"  # how the reason for such a promotion starts
-
 
 def cost_measure(runs: Sequence[RunFinished]) -> Callable[[RunFinished], float]:
     """Dollars if these runs have a price, and otherwise tokens."""
@@ -63,7 +61,7 @@ class SavingVerdict(Verdict):
         if self.p_value > self.alpha:
             doubt = f"a fall of {margin} is not ruled out (p = {self.p_value:.2g})"
             return "deferred", f"it costs {share:.0%} less, but {doubt}"
-        return "promoted", f"{CHEAPER} {share:.0%} less, and its score is within {margin}"
+        return "promoted", f"it costs {share:.0%} less, and its score is within {margin}"
 
     def margins(self) -> tuple[float, float]:
         return math.inf, math.inf  # it passed for holding its score, not for a lucky gain

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist, fmean
 
@@ -32,9 +32,9 @@ from zicato.workspace.records import (
 
 UNSEEN_LEVEL = 0.1  # the chance that a mere memoriser passes the test on unseen entries
 BEYOND_DOUBT = 0.6  # of the error rate: with a smaller p on unseen entries, no control is needed
-FUTILE = 0.4  # standard errors at half-time, from which about one gate in seven would still pass
 SCORE_SLACK = 0.05  # the fall in score that the runs must rule out
 RISING = 0.05  # the p-value under which a rise in critical drifts or lost runs counts
+NOT_ON_UNSEEN = "it shows no clear gain on entries its proposer never saw"
 NO_BETTER = "it did no better than the champion"
 
 _NORMAL = NormalDist()
@@ -91,6 +91,13 @@ def pairs_of(runs: Sequence[RunFinished]) -> list[Pair]:
     ]
 
 
+def by_task(pairs: Sequence[Pair], board: Board) -> list[list[Pair]]:
+    groups = defaultdict(list)
+    for pair in pairs:
+        groups[board.tasks[pair.entry_id]].append(pair)
+    return list(groups.values())
+
+
 class Verdict:
     def __init__(
         self,
@@ -128,11 +135,14 @@ class Verdict:
         return len(self.pairs) >= 20 and z_score([pair.gain() for pair in self.pairs]) < limit
 
     def futile(self) -> bool:
-        """Whether half of the pairs are in, and the unseen entries show next to no gain."""
-        is_half = 2 * len(self.pairs) >= len(self.gate.pairs) and not self.complete
-        if self.gate.steady or not self.gate.checks_unseen or not is_half:
+        """Whether the unseen entries have failed their test, or show no gain at half-time."""
+        if self.gate.steady or not self.gate.checks_unseen or self.complete:
             return False
-        return z_score(self._by_task(Pair.gain)) < FUTILE
+        unseen = set(self.gate.unseen)
+        planned = sum(id in unseen for id in self.gate.pairs)
+        if len(self.unseen) == planned:
+            return self.unseen_p_value > UNSEEN_LEVEL
+        return 2 * len(self.unseen) >= planned and sum(map(Pair.gain, self.unseen)) <= 0
 
     def needing_controls(self) -> list[Pair]:
         """A steady agent's gains, if they decide the gate and could still be a cache's luck."""
@@ -164,7 +174,7 @@ class Verdict:
         if self.hopeless():
             return "rejected", NO_BETTER
         if self.futile():
-            return "deferred", "it shows no gain on entries its proposer never saw"
+            return "deferred", NOT_ON_UNSEEN
         if not self.complete:
             return "deferred", self.unmeasured_pairs()
         if gain <= 0:
@@ -177,7 +187,7 @@ class Verdict:
             return "rejected", "it does worse on the entries that its proposer never saw"
         if self.gate.checks_unseen and self.unseen_p_value > UNSEEN_LEVEL:
             odds = f"p = {self.unseen_p_value:.2f}, over {UNSEEN_LEVEL:g}"
-            return "deferred", f"it shows no clear gain on entries its proposer never saw ({odds})"
+            return "deferred", f"{NOT_ON_UNSEEN} ({odds})"
         if self.p_value > self.alpha:
             odds = f"p = {self.p_value:.3f}, over {self.alpha:.3g}"
             return "deferred", f"its gain could be noise ({odds})"
@@ -245,10 +255,7 @@ class Verdict:
 
     def _by_task(self, gain: Callable[[Pair], float | None]) -> Floats:
         """The mean for each unseen task."""
-        groups = defaultdict(list)
-        for pair in self.unseen:
-            groups[self.board.tasks[pair.entry_id]].append(pair)
-        found = [_values(gain, pairs) for pairs in groups.values()]
+        found = [_values(gain, pairs) for pairs in by_task(self.unseen, self.board)]
         return np.array([values.mean() for values in found if len(values)])
 
     def margins(self) -> tuple[float, float]:
@@ -279,7 +286,7 @@ def _estimate(values: Floats, bound: float, margin: float) -> Estimate | None:
     plain = mean_interval(values, -bound, bound)
     corrected = after_selection(plain, margin)
     # A gain that passed its test is not reported as a loss.
-    return Estimate(**asdict(corrected) | {"value": max(corrected.value, min(plain.value, 0))})
+    return replace(corrected, value=max(corrected.value, min(plain.value, 0)))
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

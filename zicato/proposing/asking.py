@@ -75,6 +75,7 @@ class Draft:
     proposal: int
     candidate: Candidate
     small: bool
+    only_examples: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Asking:
         own = [*context.backend.surface("v0").texts.values(), context.brief]
         self.copies = CopyCheck(context.board, own)
         self.replies: list[ProposalFinished] = []
+        self._offered: set[str] = set()  # drafts of examples, so that none comes twice
         self._known: set[str] = set()  # the edits on record when the latest requests went out
 
     def can_ask(self) -> bool:
@@ -160,15 +162,16 @@ class Asking:
         await self._ask([self._request(leader, pictures[m], MODE_GOAL, m) for m in modes])
 
     def examples(self, leader: Candidate, count: int) -> list[Draft]:
-        if not self.context.adds_examples:
+        if not self.context.adds_examples or count < 1:
             return []
         drafts = []
         for proposal in example_drafts(self.outcomes, leader)[:count]:
-            if self.context.budget.proposals_left():
+            offer = repr((leader.edits, proposal.texts))
+            if self.context.budget.proposals_left() and offer not in self._offered:
+                self._offered.add(offer)
                 self._mark_shown()
-                drafts.append(
-                    self._draft(self._take(self._start("examples"), leader, proposal, True))
-                )
+                reply = self._take(self._start("examples"), leader, proposal, whole=True)
+                drafts.append(dataclasses.replace(self._draft(reply), only_examples=True))
         return drafts
 
     def _draft(self, reply: ProposalFinished) -> Draft:
@@ -190,7 +193,7 @@ class Asking:
             number=self.context.history.counter,
             proposer=proposer,
             mode=mode,
-            symptoms=(max(sample.symptoms, key=lambda s: s.loss),) if sample else (),
+            symptoms=(sample.main_symptom,) if sample and sample.main_symptom else (),
             seed=self.context.next_seed(),
         )
         self.context.backend.record(started)

@@ -12,8 +12,7 @@ from zicato.base.events import Checked, Ended, Usage, last, only
 from zicato.base.redact import redact
 from zicato.base.text import clip, count, narrate, quote, words
 from zicato.diagnosis.modes import Grouping, Mode
-from zicato.experiment.baseline import CHAMPION
-from zicato.experiment.candidates import Candidate
+from zicato.experiment.candidates import CHAMPION, Candidate
 from zicato.experiment.context import Context
 from zicato.experiment.outcomes import Outcomes
 from zicato.grading.detectors import detect
@@ -158,8 +157,7 @@ def _by_mode(runs: Sequence[RunFinished], grouping: Grouping) -> dict[Mode, list
     """Each entry's latest run with the mode, under the commonest mode first."""
     found: dict[Mode, dict[str, RunFinished]] = defaultdict(dict)
     for run in runs:
-        if run.symptoms:
-            main = max(run.symptoms, key=lambda symptom: symptom.loss)
+        if main := run.main_symptom:
             found[grouping.mode_of(main, run.entry_id)][run.entry_id] = run
     ranked = sorted(found.items(), key=lambda item: -len(item[1]))
     return {mode: list(by_entry.values()) for mode, by_entry in ranked}

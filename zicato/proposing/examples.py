@@ -5,6 +5,8 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from zicato.base.events import Reply, last
 from zicato.contract.board import plain
 from zicato.contract.entry import Entry
@@ -12,47 +14,65 @@ from zicato.experiment.candidates import Candidate, example_inputs
 from zicato.experiment.outcomes import Outcomes
 from zicato.sdk.plugins import Proposal
 
-AT_ONCE = 30  # examples in one draft
+FEW = 15  # examples; a small chat model did as well with 10 or 20 as with 40
+AT_ONCE = 30  # examples in one draft, at most
 CHARACTERS = 12_000  # in one draft, since every later run pays for them
 OF_FAILURES = "Worked examples of failing tasks help with tasks like them."
-OF_EACH_KIND = "Worked examples of every kind of answer show the agent what to do."
+OF_EACH_KIND = "A few short worked examples of every kind of answer show the agent what to do."
 
 
 def example_drafts(outcomes: Outcomes, leader: Candidate) -> list[Proposal]:
-    """One draft with the leader's failures, and one with an even spread of answers."""
-    context = outcomes.context
-    champion = context.champion
+    """A fresh draw of a few short examples; and the leader's own, with its failures added."""
+    champion = outcomes.context.champion
     point = next(id for id in champion.texts if champion.points[id].sort == "examples")
-    text = leader.texts.get(point, champion.texts[point])
-    text += "\n" if text and not text.endswith("\n") else ""
-    taken = example_inputs(champion, leader.texts)
+    runs = outcomes.runs(leader)
+    usable = [entry for entry in _usable(outcomes) if entry.id in runs]
+    few = _few_short(_not_among(usable, example_inputs(champion, {})), outcomes.context.rng)
+    unused = _not_among(usable, example_inputs(champion, leader.texts))
+    failing = _in_turns([entry for entry in unused if runs[entry.id][-1].symptoms])
+    choices = [
+        (champion.texts[point], few, OF_EACH_KIND),
+        (leader.texts.get(point, champion.texts[point]), failing, OF_FAILURES),
+    ]
+    return [
+        Proposal({point: _with_examples(outcomes, text, entries)}, hypothesis)
+        for text, entries, hypothesis in choices
+        if entries
+    ]
+
+
+def _usable(outcomes: Outcomes) -> list[Entry]:
+    """One training entry of each input whose right answer is known."""
+    training = outcomes.context.partition.training
     answers = defaultdict(set)
-    for entry in context.partition.training:
+    for entry in training:
         answers[plain(entry.input or "")].add(entry.answer)
     # An example has no place for a context, so a task whose answer depends on one is left out.
-    unclear = {task for task, found in answers.items() if len(found) > 1}
-    runs = outcomes.runs(leader)
-    lines = {}
-    for entry in context.partition.training:
-        is_new = (
-            entry.input and plain(entry.input) not in taken and plain(entry.input) not in unclear
-        )
-        if is_new and entry.id in runs and (output := _right_answer(outcomes, entry)) is not None:
-            lines[entry.id] = json.dumps(
-                {"input": entry.input, "output": output}, ensure_ascii=False
-            )
-            taken.add(plain(entry.input or ""))
-    entries = [context.board.by_id[id] for id in lines]
-    failing = [entry for entry in entries if runs[entry.id][-1].symptoms]
-    passing = [entry for entry in entries if not runs[entry.id][-1].symptoms]
-    drafts = []
-    for chosen, hypothesis in ((failing, OF_FAILURES), (failing + passing, OF_EACH_KIND)):
-        added = [lines[entry.id] + "\n" for entry in _in_turns(chosen)[:AT_ONCE]]
-        sizes = itertools.accumulate(map(len, added))
-        fitting = max(1, sum(size <= CHARACTERS for size in sizes))
-        if added:
-            drafts.append(Proposal({point: text + "".join(added[:fitting])}, hypothesis))
-    return drafts
+    clear = [entry for entry in training if entry.input and len(answers[plain(entry.input)]) == 1]
+    known = [entry for entry in clear if _right_answer(outcomes, entry) is not None]
+    return list({plain(entry.input or ""): entry for entry in known}.values())
+
+
+def _not_among(entries: Sequence[Entry], inputs: set[str]) -> list[Entry]:
+    return [entry for entry in entries if plain(entry.input or "") not in inputs]
+
+
+def _few_short(entries: Sequence[Entry], rng: np.random.Generator) -> list[Entry]:
+    """Short ones cost less and are plainer. Chance has a say, so that each draw is new."""
+    sizes = [len(entry.input or "") * rng.lognormal(sigma=0.5) for entry in entries]
+    by_size = [entries[row] for row in np.argsort(sizes).tolist()]
+    answers = len({entry.answer for entry in entries})
+    are_labels = 2 * answers <= len(entries)
+    return _in_turns(by_size)[: max(FEW, answers) if are_labels else FEW]
+
+
+def _with_examples(outcomes: Outcomes, text: str, entries: Sequence[Entry]) -> str:
+    examples = [{"input": e.input, "output": _right_answer(outcomes, e)} for e in entries[:AT_ONCE]]
+    lines = [json.dumps(example, ensure_ascii=False) + "\n" for example in examples]
+    fitting = sum(size <= CHARACTERS for size in itertools.accumulate(map(len, lines)))
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text + "".join(lines[: max(1, fitting)])
 
 
 def _in_turns(entries: Sequence[Entry]) -> list[Entry]:

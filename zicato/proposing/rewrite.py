@@ -26,9 +26,9 @@ First work out, from the brief and the runs, how each text is used. Then write f
 facts, formats, order of steps and rules that the runs reveal. Put guidance where the agent looks \
 at the moment it goes wrong. Correct a misleading passage instead of adding one that argues with \
 it. "Be careful", capitals and threats do not help.
-- A prompt for a small or weak model: keep it short and plain, tie each possible answer to the \
-words that signal it, and show the form of the answer. Such a model copies patterns and follows \
-few rules.
+- A prompt for a small or weak model: one or two plain sentences that name the job and the \
+possible answers. Such a model copies patterns; rules, definitions and lists of keywords confuse \
+it more than they help. Where it can have worked examples, let those do the teaching.
 - Text that is embedded or searched, and not read: it attracts whatever resembles it. Write it as \
 the inputs that should match it are written: in their voice and everyday words, with several \
 typical and varied phrasings that cover the whole range, and the distinctive terms more than \
@@ -36,8 +36,10 @@ once. Leave out instructions, negations, filler that all entries share, and the 
 entry. Bring every entry to the same style and length, or the richer ones will take the others' \
 inputs.
 - Worked examples: they teach more than rules do, above all to a weak model. Make them short, \
-typical and certainly right, spread them evenly over the kinds of answer, and mix their order. \
-Here alone you may use tasks from the runs.
+typical and certainly right, and spread them evenly over the kinds of answer, in mixed order. Ten \
+to twenty usually do better than more. A weak model leans to the answers that it saw last and most \
+often, so if it gives one answer too often, move that answer's examples away from the end and drop \
+the vaguest of them. Here alone you may copy tasks from the runs, word for word.
 - Code: solve the general problem. Handle every variant that the tasks are likely to hold, and \
 fall back on a sensible answer where the input is unexpected. It must run as it stands.
 
@@ -46,7 +48,7 @@ that start with "tool:" record what really happened; the agent's words are only 
 
 Limits
 - Generalise. Do not copy a task or its answer, and put no name, id or number from a run into a \
-text. A sentence that repeats seven words in a row from a task is removed.
+text. Outside worked examples, a sentence that repeats seven words of a task in a row is removed.
 - Keep the owner's requirements, the format that the agent depends on, and every template \
 placeholder such as {name}; add no placeholder.
 - Never silence an error by having the agent do less, skip tools or decline.

@@ -63,6 +63,7 @@ class Job:
     gate: int | None = None
     pair: int | None = None
     side: Side | None = None
+    first_seed: int | None = None  # for its first try, in place of a new one
 
 
 @dataclass(kw_only=True)
@@ -133,9 +134,9 @@ class Runner:
     async def _attempt(self, job: Job) -> tuple[RunFinished, Failure | None]:
         self.budget.check()
         label = {key: getattr(job, key) for key in RunLabel.model_fields if hasattr(job, key)}
-        seed = self.next_seed()
-        kept = None
         earlier = self.history.unmeasured_run(job.gate, job.pair, job.side)
+        seed = self.next_seed() if earlier or job.first_seed is None else job.first_seed
+        kept = None
         if earlier and (kept := reusable(self.journal.events(earlier), job.entry)):
             # Only its grading failed, and the earlier run has paid for all of this.
             kept = [replace(e, usd=0.0) if isinstance(e, Usage) else e for e in kept]

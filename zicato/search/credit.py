@@ -20,7 +20,8 @@ Flags = NDArray[np.bool_]
 
 # The priors are round guesses, made with the arena in view but not fitted to it.
 OWN = np.array([0, 0.25, 0.6, 1.2, 2.5])  # a cell fails never, in 1 run of 5, … or nearly always
-OWN_PRIOR = np.array([0.84, 0.04, 0.04, 0.04, 0.04])
+PRONE = 0.16  # the chance that a cell fails at all
+MOST_CELLS = 2.25  # that fail on one entry, on average, however many modes there are
 STRAY = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3])  # of failures that belong to no cell or edit
 LEFT = np.array([1, 0.03, 0.2, 0.4, 0.65])  # of a cell's rate, by an edit
 WORKS = 0.4  # the chance that an edit repairs what it was aimed at
@@ -30,7 +31,8 @@ IN_PART = 0.3  # of a mode's cells, for an edit that works in part
 HARM = np.array([0, 0.25, 0.7, 2.0])  # the rate that an edit adds to an entry
 HARM_PRIOR = np.array([0.8, 0.09, 0.08, 0.03])  # for an edit that does harm
 HARMFUL = 0.2  # the chance that it does
-UPKEEP = 0.003  # the share of failures that an edit must save, to be worth its place
+MISSED = 0.02  # of failures: the standard deviation of what the model misses of an effect
+RUN_VARIANCE = 0.18
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Credit:
     def __init__(self, data: Observations, sweeps: int = 3) -> None:
         self.data = data
         edits, self.modes = data.aims.shape
+        prone = min(PRONE, MOST_CELLS / self.modes)
+        levels = len(OWN) - 1
+        self._own_prior = np.log([1 - prone, *[prone / levels] * levels])
         self._failures = np.flatnonzero(data.failed > 0)
         keys = data.entry[self._failures] * self.modes + data.mode[self._failures]
         cells, self._cell = np.unique(keys, return_inverse=True)
@@ -72,8 +77,10 @@ class Credit:
             for edit in range(edits):
                 self._refit(edit)
         nothing = np.zeros(len(data.entry), bool)
-        levels = self._likelihood(nothing, LEFT[:1], HARM[:1])[:, 0]
-        self.own = _normalised(levels) @ OWN  # by cell
+        own = self._likelihood(nothing, LEFT[:1], HARM[:1])[:, 0]
+        self.own = _normalised(own) @ OWN  # by cell
+        self.errors = self._errors()
+        self.missed_harm = self._missed_harm()
 
     def failure_rates(self, edits: list[int]) -> Floats:
         """By entry, with these edits."""
@@ -82,14 +89,14 @@ class Credit:
         return np.asarray(1 - np.exp(-own - self.harm[edits].sum(axis=0) - self.stray))
 
     def failures(self, edits: list[int]) -> float:
-        return float(self.data.weights @ self.failure_rates(edits))
+        return float(self.data.weights @ self.failure_rates(edits) + self.missed_harm[edits].sum())
 
-    def best(self, allowed: list[int], fixed: list[int]) -> list[int]:
-        """Add the edit that is expected to save most, for as long as one is worth its place."""
+    def best(self, allowed: list[int], fixed: list[int], upkeep: float) -> list[int]:
+        """Add the edit that is expected to save most, for as long as one saves its `upkeep`."""
         chosen: list[int] = []
         while rest := [edit for edit in allowed if edit not in chosen]:
             after = [self.failures([*fixed, *chosen, edit]) for edit in rest]
-            if min(after) > self.failures([*fixed, *chosen]) - UPKEEP:
+            if min(after) > self.failures([*fixed, *chosen]) - upkeep:
                 break
             chosen.append(rest[int(np.argmin(after))])
         return chosen
@@ -102,6 +109,29 @@ class Credit:
         saved = passing * np.exp(remaining) * (1 - np.exp(-rates))
         weighted = self.data.weights[self.cell_entry] * saved
         return np.bincount(self.cell_mode, weighted, self.modes).astype(float)
+
+    def _errors(self) -> Floats:
+        """By run: how much more it failed than the model expects."""
+        data = self.data
+        rates = self.own[self._exposed_cell] * np.exp(self._log_left)
+        own = np.bincount(self._exposed_run, rates, len(data.entry))
+        harm = (data.present * self.harm[:, data.entry].T).sum(axis=1)
+        return np.asarray(data.failed - 1 + np.exp(-own - harm - self.stray))
+
+    def _missed_harm(self) -> Floats:
+        """By edit: the rise in failures that the model leaves unexplained.
+
+        It takes mild harm on many entries for stray failures. A ridge regression of its errors,
+        within each entry, finds that, and has more say the more runs there are.
+        """
+        data = self.data
+        entries = len(data.weights)
+        runs = np.maximum(np.bincount(data.entry, minlength=entries), 1)
+        present = data.present.astype(float)
+        present -= (_sum_by(data.entry, present, entries) / runs[:, None])[data.entry]
+        ridge = np.eye(present.shape[1]) * RUN_VARIANCE / MISSED**2
+        rises = np.linalg.solve(present.T @ present + ridge, present.T @ self.errors)
+        return np.maximum(rises, 0)  # a fall of no known cause is too often luck
 
     def _fit_of_stray(self, stray: float) -> float:
         self.stray = stray
@@ -146,7 +176,7 @@ class Credit:
         other = self._share[:, None] * harms + self.stray / self.modes
         logs = np.log(own[..., None] * OWN + other[..., None])
         logs *= self.data.failed[self._failures, None, None]
-        prior_and_passes = np.log(OWN_PRIOR) - exposed[..., None] * OWN
+        prior_and_passes = self._own_prior - exposed[..., None] * OWN
         return np.asarray(_sum_by(self._cell, logs, cells) + prior_and_passes)
 
     def _fit_repair(self, edit: int, logs: Floats) -> None:

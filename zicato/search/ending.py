@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from zicato.experiment.baseline import champion_is_clean
 from zicato.experiment.outcomes import Outcomes
 from zicato.gate.power import MAX_PAIRS, Forecast
+from zicato.search.improving import Improving
 from zicato.search.pacing import Pacing
-from zicato.search.saving import Saving
 from zicato.search.search import Search
 from zicato.workspace.records import GateClosed, Unproven
 
@@ -23,7 +23,7 @@ class Stop:
     detail: str = ""
 
 
-def leave_best(search: Search | Saving) -> None:
+def leave_best(search: Search) -> None:
     """Keep an unproven leader as a generation, with its estimate and what would prove it."""
     context = search.context
     history = context.history
@@ -33,7 +33,8 @@ def leave_best(search: Search | Saving) -> None:
     generation = search.outcomes.candidates.generation(leader).name
     gates = [gate for gate in history.all(GateClosed) if gate.challenger == generation]
     held_out = gates[-1].holdout_gain if gates else None
-    if held_out and held_out.value < 0 and history.champion != "v0" and isinstance(search, Search):
+    did_worse = isinstance(search, Improving) and held_out is not None and held_out.value < 0
+    if did_worse and history.champion != "v0":
         return  # a champion that was proven is the better bet
     figures: dict[str, object] = {"basis": "search", "gain": search.estimate()}
     forecast = search.forecast()
@@ -41,7 +42,7 @@ def leave_best(search: Search | Saving) -> None:
         basis = "held-out" if gates[-1].holdout_gain else "board"
         score_gain = gates[-1].holdout_score_gain or gates[-1].score_gain
         figures = {"basis": basis, "gain": gain, "score_gain": score_gain}
-        if isinstance(search, Search):
+        if isinstance(search, Improving):
             forecast = Forecast(gain.value, forecast.square, forecast.noise)
     about = {"generation": generation, "champion": history.champion}
     advice = _to_prove(search.pacing, forecast)
@@ -49,7 +50,7 @@ def leave_best(search: Search | Saving) -> None:
 
 
 def why_stopped(
-    outcomes: Outcomes, searches: Sequence[Search | Saving], gates: Sequence[GateClosed]
+    outcomes: Outcomes, searches: Sequence[Search], gates: Sequence[GateClosed]
 ) -> Stop:
     context = outcomes.context
     history = context.history
@@ -66,11 +67,9 @@ def why_stopped(
         return Stop("finished")
     if champion_is_clean(outcomes):
         return Stop("nothing_to_fix", "the champion passes the training entries cleanly")
-    if left := [
-        r for r in history.current_evolve() if isinstance(r, Unproven) and history.leader()
-    ]:
-        reason = "no_gain" if left[-1].to_prove == TOO_SMALL else "no_gate_fits"
-        return Stop(reason, f"the best candidate is unproven; {left[-1].to_prove}")
+    if history.leader() and (left := history.evolve.last(Unproven)):
+        reason = "no_gain" if left.to_prove == TOO_SMALL else "no_gate_fits"
+        return Stop(reason, f"the best candidate is unproven; {left.to_prove}")
     if context.scoring.objective == "score" and outcomes.edits_change_nothing():
         return Stop(
             "no_gain",

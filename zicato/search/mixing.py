@@ -11,37 +11,47 @@ from zicato.base.text import words
 from zicato.contract.entry import Entry
 from zicato.diagnosis.modes import Grouping, Mode
 from zicato.experiment.candidates import Candidate
-from zicato.experiment.outcomes import Outcomes
-from zicato.gate.power import Forecast
+from zicato.experiment.outcomes import Difference, Outcomes
+from zicato.gate.power import DOUBT, Forecast
 from zicato.search.credit import Credit, Observations
 from zicato.workspace.records import EditRecord, Estimate, RunFinished
 
 # These were set by hand while watching the arena on seeds 100 to 115, which no figure is from.
 POOL = 60  # edits: those in the leader, then the newest
-LATEST = 4000  # runs that a fit reads, which bounds its time
+LATEST = 15_000  # runs that a fit reads, which bounds its time
+ENTRIES = 150  # with more, each has too few of those runs to tell harm from its own failures
 TRIALS = 4  # runs in a batch for one edit, at most
 TRIAL_SHARE = 0.6  # of a batch, while other runs could look for harm
 PRESENCE = 0.6  # of the mixtures hold a working edit; its absence from the rest shows its harm
+USUAL_RUNS = 600  # for which the next three hold; with more runs, smaller stakes count
+FINEST = 0.5  # of those stakes: every edit lengthens the text, and may clash with another
+UPKEEP = 0.006  # of the board's failures, that an edit must save to be worth its place
 SETTLED = 0.001  # of the board's failures: with less at stake, a question is not worth a run
-GOOD_REPAIR = 0.75  # of a mode, which is what one more edit could hope to save
 ASK_FROM = 0.012  # of the board's failures, that one more edit must stand to save
+GOOD_REPAIR = 0.75  # of a mode, which is what one more edit could hope to save
 ASKING_AGAIN = 0.93  # of a mode's worth is left after each request about it
 ASK_WITH_TOP = 0.4  # of the top mode's worth; a lesser mode waits its turn
 UNTRIED = 0.25  # with more chance than this that it works, an edit may still fill its mode's room
 REFUTED = 0.1  # with less, it gets no more trials
+SURPRISES = 0.06  # of the runs may go against the model, if the agent is not chaotic
+EARLY_SURPRISES = 8  # and this many more, since on a few runs the model follows its priors
 REGROUP = 1.5  # the modes are worked out anew when the runs have grown by this factor
 
 
 class Mixing:
     """The edits that are tried alone, on top of the leader's whole revisions."""
 
-    def __init__(self, outcomes: Outcomes, leader: Candidate) -> None:
+    def __init__(self, outcomes: Outcomes, leader: Candidate, runs: int) -> None:
+        """`runs` are those that search may spend."""
         self.outcomes = outcomes
         self.context = outcomes.context
-        self.training = self.context.partition.training
+        self.training = self.context.partition.training[:ENTRIES]
         edits = self.context.history.edits
         self.base = [id for id in leader.edits if not edits[id].alone]
         self.leader = leader
+        # What runs can tell apart shrinks with the root of their number.
+        self._fineness = max(FINEST, min(1, math.sqrt(USUAL_RUNS / max(runs, 1))))
+        self._settled = SETTLED * self._fineness
         self._displaces: dict[str, set[str]] = {}
         self._grouped = 0  # runs
         self._mode_of: dict[str, Mode | None] = {}  # by run
@@ -54,10 +64,10 @@ class Mixing:
     def plan(self, size: int) -> list[tuple[Candidate, Entry]]:
         """The next runs: trials of the open edits, then runs that look for what edits break."""
         doubt = self._harm_doubt()
-        hunting = doubt.sum() > SETTLED
+        hunting = doubt.sum() > self._settled
         wanted: list[tuple[int | None, int]] = []
         for edit in np.argsort(-self._at_stake, kind="stable").tolist():
-            runs = min(TRIALS, int(self._at_stake[edit] / SETTLED))
+            runs = min(TRIALS, int(self._at_stake[edit] / self._settled))
             wanted += [(edit, row) for row in self._trial_rows(edit, runs)]
         wanted = wanted[: math.ceil(size * TRIAL_SHARE) if hunting else size]
         if hunting:
@@ -79,17 +89,35 @@ class Mixing:
                 hope = credit.works[edit] * (1 - credit.harmful[edit])
                 room[credit.target[edit]] *= 1 - hope * (credit.works[edit] > UNTRIED)
         room *= [ASKING_AGAIN ** asked[mode.label] for mode in self.modes]
-        enough = max(ASK_FROM, room.max() * ASK_WITH_TOP)
+        enough = max(ASK_FROM * self._fineness, room.max() * ASK_WITH_TOP)
         return [self.modes[column] for column in np.argsort(-room) if room[column] >= enough]
 
     def forecast(self) -> Forecast:
         """For the best edits over the champion, whole revisions left aside."""
         credit = self.credit
-        gains = credit.failure_rates(self.fixed) - credit.failure_rates(self.fixed + self.best)
-        gains *= self.unit
-        gain = float(credit.data.weights @ gains)
-        square = float(credit.data.weights @ gains**2)
-        return Forecast(gain, square, 2 * self.outcomes.noise, doubt=abs(gain) / 4)
+        weights = credit.data.weights
+        before = credit.failure_rates(self.fixed)
+        after = credit.failure_rates(self.fixed + self.best)
+        gain = self.unit * float(weights @ (before - after))
+        square = self.unit**2 * float(weights @ (before - after) ** 2)
+        if self.outcomes.steady and not self.is_exact:  # luck that no repeat averages out
+            square += 2 * self.unit**2 * float(np.mean(credit.errors**2))
+        return Forecast(gain, square, 2 * self.outcomes.noise, DOUBT * abs(gain))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether one run of each entry tells what the leader is worth.
+
+        A steady agent may still be chaotic: any change to its texts reshuffles its failures.
+        """
+        surprises = int((np.abs(self.credit.errors) > 0.5).sum())
+        return self.outcomes.steady and surprises <= EARLY_SURPRISES + SURPRISES * len(self.runs)
+
+    def falls_short(self, measured: Difference) -> bool:
+        """Whether the best edits, run together, gained less than luck can explain."""
+        forecast = self.forecast()
+        variance = max(0, forecast.square - forecast.gain**2) / max(len(measured.entries), 1)
+        return measured.mean < forecast.gain - 2 * math.sqrt(variance)
 
     def effects(self) -> dict[str, Estimate]:
         """Each edit's fall in loss, beside the best of the others."""
@@ -127,11 +155,12 @@ class Mixing:
             if edit in self.best:
                 self._at_stake[edit] = (1 - works) * GOOD_REPAIR * self._costs[mode]
             else:
-                edge = GOOD_REPAIR * self._costs[mode] - harm - self._held[mode]
+                risk = harm * self._fineness  # the more runs, the likelier that harm is caught
+                edge = GOOD_REPAIR * self._costs[mode] - risk - self._held[mode]
                 self._at_stake[edit] = min(works, 1 - works) * edge * (works > REFUTED)
             if_harmless = net[edit] + harm - self._held[mode]
             if edit in self.best or (
-                works > 0.5 and (1 - credit.harmful[edit]) * if_harmless > SETTLED
+                works > 0.5 and (1 - credit.harmful[edit]) * if_harmless > self._settled
             ):
                 self._live.append(edit)
 
@@ -189,7 +218,8 @@ class Mixing:
             aims=self._aims(),
         )
         self.credit = Credit(data)
-        self.best = self.credit.best([e for e in self.allowed if present[:, e].any()], self.fixed)
+        tried = [edit for edit in self.allowed if present[:, edit].any()]
+        self.best = self.credit.best(tried, self.fixed, UPKEEP * self._fineness)
         self._weigh()
 
     def _modes(self, runs: Sequence[RunFinished]) -> list[Mode | None]:
@@ -200,7 +230,7 @@ class Mixing:
             self._mode_of.clear()
         for run in runs:
             if run.run_id not in self._mode_of:
-                main = max(run.symptoms, key=lambda symptom: symptom.loss, default=None)
+                main = run.main_symptom
                 mode = self.grouping.mode_of(main, run.entry_id) if main else None
                 self._mode_of[run.run_id] = mode
         return [self._mode_of[run.run_id] for run in runs]

@@ -2,30 +2,37 @@
 
 import math
 
-from zicato.experiment.candidates import Candidate
+from zicato.experiment.candidates import CHAMPION, Candidate
 from zicato.experiment.outcomes import Outcomes
 from zicato.gate.power import Forecast, Planner
 from zicato.gate.running import Schedule, schedule
 
-# Shares of a round that a gate may take. A steady agent's search needs no repeats, and so less.
-NOISY_GATE_SHARE = 0.45
-STEADY_GATE_SHARE = 0.62  # proving a repair of one entry in seven takes 120 runs of 200
+# Shares of a round that a gate may take.
+LEAST_GATE_SHARE = 0.15  # search's last runs gain little, and a gate that runs out stays open
+NOISY_GATE_SHARE = 0.35
+STEADY_GATE_SHARE = 0.42
+SMALL_STEADY_SHARE = 0.62  # proving a repair of one entry in seven takes 120 runs of 200
 ENOUGH = 0.95  # of the power that any number of runs could give
 SURE = 0.99  # of that power: a gate is no larger than this needs, whatever is left
 SPARE = 0.01  # of the runs, kept for retries
 SEARCHED = 0.2  # of a round; one that spent less on search is a night for the gate
+FURTHER_SEARCH = 3  # passes over the training entries, that the runs after a gate must buy for one
 FEWEST_PAIRS = 40  # where they can be paid for: a forecast from a few runs is often too hopeful
-LEAST_POWER = 0.2  # with less, the runs are better spent on learning for the next evolve
+LEAST_POWER = 0.15  # with less, the runs are better spent on learning for the next evolve
 WHOLE_ROUND_POWER = 0.7  # for which an earlier evolve's leader gets all of this round's runs
 STEADY_PAIRS = 120  # with fewer, the test on the board misses gains that unseen entries show
 FULL_PASS = 300  # pairs; up to here, a steady agent's gate sees every entry
+FULL_PASS_SHARE = 0.25  # of a round; at a higher price, search leaves only what the test needs
 CONTROLS = 1.25  # times as many as expected, since a gate that runs out stays open
 MOST_CONTROLS = 0.4  # of the pairs
 PROPOSER_DOLLARS = 0.5  # of the cap, at most
 
 
-def gate_share(steady: bool) -> float:
-    return STEADY_GATE_SHARE if steady else NOISY_GATE_SHARE
+def gate_share(*, steady: bool, has_unseen: bool) -> float:
+    """On a small board, a steady agent's search is soon done, and its gate needs many repeats."""
+    if not steady:
+        return NOISY_GATE_SHARE
+    return STEADY_GATE_SHARE if has_unseen else SMALL_STEADY_SHARE
 
 
 class Pacing:
@@ -42,9 +49,8 @@ class Pacing:
     @property
     def planner(self) -> Planner:
         context = self.context
-        unseen = (
-            len(context.partition.unseen) if context.partition.is_large and not self.saves else None
-        )
+        partition = context.partition
+        unseen = partition.unseen_tasks if partition.is_large and not self.saves else None
         alpha = self.alpha or context.scoring.false_promotion_rate
         return Planner(context.scoring, alpha, len(context.board.entries), unseen)
 
@@ -72,7 +78,8 @@ class Pacing:
         left = self.left
         if not self.alpha:
             return left
-        kept = min(self.gate_runs(self.kept_pairs(forecast), forecast), self.gate_limit)
+        needed = self.gate_runs(self.kept_pairs(forecast), forecast)
+        kept = min(max(needed, int(LEAST_GATE_SHARE * self.whole)), self.gate_limit)
         if left > kept:
             return left - kept
         return 0 if self.power(forecast, left) >= LEAST_POWER else left
@@ -93,14 +100,15 @@ class Pacing:
         if set(leader.edits) in context.history.rejected_challengers():
             return None
         runs = int(self.left * (1 - SPARE))
-        if (
-            context.partition.can_release()
-            and self.spent > self.whole * SEARCHED
-            and not self.saves
-        ):
-            runs = min(runs, self.gate_limit)  # search has more entries to learn from after it
+        search_follows = self._search_follows()
+        if search_follows and not self.outcomes.steady:
+            runs = min(runs, self.gate_limit)
         entries = len(context.board.entries)
         size = max(self.wanted_pairs(forecast, SURE), min(max(entries, FEWEST_PAIRS), runs // 2))
+        if self.outcomes.steady:
+            size = max(size, min(entries, FULL_PASS))
+        if self.outcomes.steady and search_follows:
+            size = min(size, max(entries, STEADY_PAIRS))
         size = min(size, runs + entries + len(context.history.earlier_pairs(leader.edits)))
         planned = schedule(self.outcomes, leader, size)
         while size > 1 and (cost := planned.runs + self.controls(size, forecast)) > runs:
@@ -116,18 +124,27 @@ class Pacing:
             return planned
         return planned if self.planner.power(forecast, size) >= LEAST_POWER else None
 
+    def _search_follows(self) -> bool:
+        """Whether search will have more entries to learn from after the gate, and runs to do so."""
+        partition = self.context.partition
+        has_searched = self.spent > self.whole * SEARCHED
+        has_runs = self.left >= self.gate_limit + FURTHER_SEARCH * len(partition.training)
+        return partition.can_release() and has_searched and has_runs and not self.saves
+
     def wanted_pairs(self, forecast: Forecast, enough: float = ENOUGH) -> int:
         planner = self.planner
-        pairs = planner.pairs_for(forecast, enough * planner.ceiling(forecast))
-        return max(pairs, min(planner.entries, FULL_PASS)) if self.outcomes.steady else pairs
+        return planner.pairs_for(forecast, enough * planner.ceiling(forecast))
 
     def kept_pairs(self, forecast: Forecast) -> int:
         """Those that search leaves runs for. One pass settles most gates of a steady agent."""
         pairs = self.wanted_pairs(forecast)
+        if not self.outcomes.steady:
+            return pairs
         planner = self.planner
-        if self.outcomes.steady and planner.unseen is not None:
-            return min(pairs, max(planner.entries, STEADY_PAIRS))
-        return pairs
+        full_pass = min(planner.entries, FULL_PASS)
+        if self.gate_runs(full_pass, forecast) <= FULL_PASS_SHARE * self.whole:
+            pairs = max(pairs, full_pass)
+        return pairs if planner.unseen is None else min(pairs, max(planner.entries, STEADY_PAIRS))
 
     def power(self, forecast: Forecast, runs: int) -> float:
         """Of the largest gate that these runs buy."""
@@ -142,9 +159,8 @@ class Pacing:
             return 2 * pairs
         context = self.context
         entries = len(context.board.entries)
-        known = self.outcomes.runs(Candidate())
-        training = len(context.partition.training)
-        searched = min(training, max(len(known), self.whole // 5))
+        known = self.outcomes.runs(CHAMPION)
+        searched = len(context.partition.training)
         known_unseen = len(known.keys() & context.partition.unseen)
         fresh = 2 * (entries - searched) - known_unseen
         first = min(pairs, entries)
@@ -161,4 +177,6 @@ class Pacing:
     @property
     def gate_limit(self) -> int:
         """The most runs that search leaves for a gate."""
-        return int(self.whole * gate_share(self.outcomes.steady or self.saves))
+        steady = self.outcomes.steady or self.saves
+        share = gate_share(steady=steady, has_unseen=self.planner.unseen is not None)
+        return int(share * self.whole)

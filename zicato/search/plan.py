@@ -75,7 +75,8 @@ def make_plan(
     partition = Partition(board, scoring.holdout_fraction, shown)
     unseen = partition.unseen_tasks if partition.is_large else None
     planner = Planner(scoring, scoring.false_promotion_rate / rounds, len(board.entries), unseen)
-    gate_runs = gate_share(steady=flaky < SAME) * affordable / rounds
+    share = gate_share(steady=flaky < SAME, has_unseen=partition.is_large)
+    gate_runs = share * affordable / rounds
     latest = runs[-1].candidate if runs else ""
     losses = [run.loss or 0.0 for run in runs if run.candidate == latest and not run.edits]
     return Plan(

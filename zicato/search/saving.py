@@ -9,40 +9,29 @@ import numpy as np
 from zicato.base.errors import InvalidInput
 from zicato.base.events import Usage, only
 from zicato.base.stats import Floats
-from zicato.experiment.baseline import CHAMPION, run_baseline
-from zicato.experiment.candidates import Candidate
-from zicato.experiment.outcomes import Outcomes
-from zicato.gate.power import Forecast
+from zicato.experiment.baseline import run_baseline
+from zicato.experiment.candidates import CHAMPION, Candidate
+from zicato.gate.power import DOUBT, Forecast
 from zicato.gate.saving import cost_measure, quality
-from zicato.proposing.asking import Asking, Draft
-from zicato.search.pacing import Pacing
+from zicato.proposing.asking import Draft
 from zicato.search.racing import draft_results
-from zicato.workspace.records import LeaderChosen, RunFinished, SearchFinished
+from zicato.search.search import LEAST_SAMPLE, Search
+from zicato.workspace.records import RunFinished, SearchFinished
 
 DRAFTS = 2  # in one step
 FLAT_STEPS = 2  # in a row without a saving, after which search stops
 PRICING_RUNS = 6  # that tell whether a draft is cheaper at all
 SAMPLE_SHARE = 1 / 16  # of a round, for each draft; most runs must go to showing that it holds
-LEAST_SAMPLE = 20  # runs
 
 
-class Saving:
-    def __init__(self, outcomes: Outcomes, asking: Asking, pacing: Pacing) -> None:
-        self.outcomes = outcomes
-        self.context = outcomes.context
-        self.asking = asking
-        self.pacing = pacing
-        self.leader = outcomes.candidates.build(self.context.history.leader())
-        training = self.context.partition.training
-        size = max(LEAST_SAMPLE, int(SAMPLE_SHARE * pacing.whole))
-        self.sample = training[:size]
-        self._noisy_sample = list(itertools.islice(itertools.cycle(training), size))
-        self.flattened = False
-
+class Saving(Search):
     async def run(self, measured: Callable[[], None]) -> None:
+        training = self.context.partition.training
+        size = max(LEAST_SAMPLE, int(SAMPLE_SHARE * self.pacing.whole))
+        self.sample = training[:size]
         await run_baseline(self.outcomes, self.sample, repeat_passes=True)
         if not self.outcomes.steady:
-            self.sample = self._noisy_sample
+            self.sample = list(itertools.islice(itertools.cycle(training), size))
         await self.outcomes.fill([CHAMPION, self.leader], self.sample)
         measured()
         runs = self.outcomes.training_runs(CHAMPION)
@@ -54,8 +43,8 @@ class Saving:
         if self.leader.edits and self.pacing.is_gate_night(self.forecast()):
             return
         flat = 0
-        while runs and flat < FLAT_STEPS and self._room() >= len(self.sample):
-            count = min(DRAFTS, self.pacing.proposals_left(), self._room() // len(self.sample))
+        while runs and flat < FLAT_STEPS and self.room() >= len(self.sample):
+            count = min(DRAFTS, self.pacing.proposals_left(), self.room() // len(self.sample))
             if count < 1 or not self.asking.can_ask():
                 break
             saved = await self._step(await self.asking.savings(self.leader, count))
@@ -69,13 +58,7 @@ class Saving:
         noise = 2 * self.outcomes.noise
         gain = self.context.scoring.score_margin
         square = float(np.mean(changes**2)) - noise if len(changes) else 0
-        return Forecast(gain, max(square, gain**2), noise, gain / 4)
-
-    def estimate(self) -> None:
-        """Search's runs say too little about a change in loss to report one."""
-
-    def _room(self) -> int:
-        return self.pacing.room(self.forecast())
+        return Forecast(gain, max(square, gain**2), noise, DOUBT * gain)
 
     async def _step(self, drafts: Sequence[Draft]) -> bool:
         """Make the cheapest draft the leader, of those whose score holds. True if there is one."""
@@ -90,10 +73,7 @@ class Saving:
                 self.leader = candidate
                 break
         kept = self.leader if self.leader != old else None
-        results = draft_results(self.outcomes, old, drafts, kept, self.sample)
-        champion = self.context.history.champion
-        record = LeaderChosen(champion=champion, edits=self.leader.edits, drafts=results)
-        self.context.backend.record(record)
+        self.record_leader(draft_results(self.outcomes, old, drafts, kept, self.sample))
         return kept is not None
 
     def _saving(self, candidate: Candidate) -> float:

@@ -35,7 +35,8 @@ def caps(budget: int) -> tuple[int, int]:
 
 
 def answer(world: World, texts: Texts, message: str, session: zicato.Session) -> str:
-    rng, task = random.Random(session.seed), int(message.split()[-1])
+    rng = random.Random(session.seed if world.family.follows_seed else f"{session.seed} {texts}")
+    task = int(message.split()[-1])
     fault = world.run(texts, task, rng)
     if fault is None:
         session.observe_tool(rng.choice(TOOLS), {"ticket": task}, result={"ok": True})

@@ -7,6 +7,7 @@ champion counts. GEPA's figure is that of whichever of its settings did best the
 """
 
 import argparse
+import dataclasses
 import functools
 import json
 import multiprocessing
@@ -31,8 +32,8 @@ def gain(world, texts):
     return 100 * (world.true_score(texts) - world.true_score(world.seed_texts))
 
 
-def zicato_gain(name, memory, evolves, seed):
-    world = World(FAMILIES[name], seed)
+def zicato_gain(family, memory, evolves, seed):
+    world = World(family, seed)
     caps = [acting.caps(world.family.budget // evolves)] * evolves
     texts = (in_memory if memory else by_command)(world, caps)
     return gain(world, texts), texts != world.seed_texts
@@ -72,6 +73,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--only", choices=["zicato"], help="leave GEPA out")
     parser.add_argument("--memory", action="store_true", help="skip the command line")
+    parser.add_argument("--ignore-seed", action="store_true", help="so a pair shares no luck")
     parser.add_argument("--evolves", type=int, default=1, help="split the budget among this many")
     parser.add_argument("--cache", type=Path, help="keep GEPA's results here; they take 20 minutes")
     args = parser.parse_args()
@@ -79,7 +81,8 @@ def main():
     ours, theirs = [], []
     with multiprocessing.get_context("spawn").Pool() as pool:
         for name in args.families:
-            measure = functools.partial(zicato_gain, name, args.memory, args.evolves)
+            family = dataclasses.replace(FAMILIES[name], follows_seed=not args.ignore_seed)
+            measure = functools.partial(zicato_gain, family, args.memory, args.evolves)
             gains, changed = np.array(pool.map(measure, range(args.seeds), chunksize=1)).T
             ours.append(gains)
             row = f"{name:11}{summary(gains)}  promoted {changed.sum():3.0f}"

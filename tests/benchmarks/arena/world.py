@@ -37,6 +37,7 @@ class Family:
     forget_rate: float = 0.1  # share of rewrites that drop an unrelated line
     tool_errors: bool = True  # the code shows in a tool error; else only in the reply
     repeatable: bool = False  # same texts and task, same outcome, as at temperature 0
+    follows_seed: bool = True  # else two texts with one seed draw apart, as with a hosted model
 
 
 FAMILIES = {

@@ -33,7 +33,7 @@ preload = ["tests.benchmarks.field.{agent}"]
 concurrency = 2
 
 [models]
-proposer = {{ model = "tests.benchmarks.field.mailbox:ask", timeout_seconds = 1500 }}
+proposer = {{ model = "tests.benchmarks.field.mailbox:ask", timeout_seconds = 3600 }}
 """
 
 

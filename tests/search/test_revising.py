@@ -1,0 +1,106 @@
+import asyncio
+import json
+import random
+
+import pytest
+
+from tests.support.memory import MemoryBench
+from tests.support.project import entry
+from tests.support.scenarios import FIRST, PROMPT, adding, simulated
+from zicato import Proposal
+from zicato.experiment.candidates import CHAMPION, Candidates
+from zicato.experiment.outcomes import Outcomes
+from zicato.proposing.asking import Asking
+from zicato.search.racing import race, race_runs
+from zicato.workspace.records import LeaderChosen, ProposalStarted
+
+EXAMPLES = "examples.jsonl"
+LABELS = ["cash", "card", "loan", "fees", "rate"]
+
+
+def raced(seed, chances):
+    """The winner's chance and the runs spent, where a text passes a fixed share of the tasks."""
+
+    def act(added, task, *_):
+        chance = float(added.split()[1]) if added else 0.5
+        return "solved" if random.Random(f"{seed} {added} {task}").random() < chance else "stuck"
+
+    offers = iter(chances)
+    board = [entry(f"t{n}", f"Task {n}") for n in range(120)]
+    bench = simulated(seed, act, lambda request: adding(request, f"Pass {next(offers)}"), board)
+    context = bench.context(2000)
+    outcomes = Outcomes(context, Candidates(context))
+    sample = context.partition.training
+
+    async def play():
+        await outcomes.fill([CHAMPION], sample)
+        drafts = await Asking(outcomes).revisions(CHAMPION, len(chances), whole=True)
+        return await race(outcomes, CHAMPION, [draft.candidate for draft in drafts], sample)
+
+    winner = asyncio.run(play())
+    return winner and float(winner.texts[PROMPT].split()[-1]), bench.budget.runs - len(sample)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_race_finds_a_clear_winner_within_its_price_and_drops_a_clear_loser_early(seed):
+    chances = [0.45, 0.95, 0.5, 0.55, 0.4][: seed + 2]
+    winner, runs = raced(seed, chances)
+    assert winner == 0.95 and runs <= race_runs(len(chances), 60)
+    winner, runs = raced(seed, [0.05])
+    assert winner is None and runs <= 20
+
+
+def labelling(agent, propose=None):
+    words = "please tell me all that you can about my"
+    tasks = [f"{words[: n % 7 * 6]} {LABELS[n % 5]} {n}" for n in range(150)]
+    board = [
+        entry(f"t{n}", task, LABELS[n % 5], expected=LABELS[n % 5]) for n, task in enumerate(tasks)
+    ]
+
+    def answer(texts, message, session):
+        examples = [json.loads(line) for line in texts[EXAMPLES].splitlines()]
+        label, number = message.split()[-2:]
+        return label if agent(texts[PROMPT], examples, int(number)) else "unsure"
+
+    texts = {PROMPT: FIRST, EXAMPLES: ""}
+    return MemoryBench(texts, board, answer, propose, examples=[EXAMPLES])
+
+
+def long_rules(request):
+    rules = "".join(f"Follow habit {word} {request.seed % 97}.\n" for word in LABELS)
+    return Proposal({PROMPT: FIRST + rules})
+
+
+def test_a_few_short_examples_run_in_the_first_race_and_beat_a_prompt_that_confuses():
+    def agent(prompt, examples, task):
+        return task % 4 == 0 or ("habit" not in prompt and 10 <= len(examples) <= 20)
+
+    bench = labelling(agent, long_rules)
+    bench.evolve(400)
+    examples = [json.loads(line) for line in bench.champion[EXAMPLES].splitlines()]
+    assert bench.champion[PROMPT] == FIRST and len(bench.history.all(LeaderChosen)[0].drafts) == 4
+    assert sorted(example["output"] for example in examples) == sorted(LABELS * 3)
+    lengths = [len(entry.input) for entry in bench.board.entries]
+    assert sum(len(example["input"]) for example in examples) / 15 < 0.8 * sum(lengths) / 150
+
+
+def test_examples_that_keep_losing_are_offered_ever_more_seldom():
+    def propose(request):
+        step = request.texts[PROMPT].count("Step") // 5 + 1
+        return adding(request, *(f"Step {step} concerns {word}." for word in LABELS))
+
+    def agent(prompt, examples, task):
+        return not examples and task % 11 < prompt.count("Step") // 5 + 1
+
+    bench = labelling(agent, propose)
+    bench.evolve(3000)
+    asked = "".join(started.proposer[0] for started in bench.history.all(ProposalStarted))
+    assert asked.startswith("ttte" + "tee" + "ttee" + "ttttee")
+
+
+def test_what_a_small_budget_cannot_search_stays_unseen_for_the_gate():
+    bench = labelling(lambda prompt, examples, task: task % 4 == 0 or "habit" in prompt, long_rules)
+    bench.evolve(300)
+    opened = bench.history.gates[0]
+    searched = {run.entry_id for run in bench.history.runs if run.gate is None}
+    assert len(opened.unseen) > 100 and searched.isdisjoint(opened.unseen) and bench.promoted

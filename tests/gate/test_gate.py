@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import scenarios
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT
 from zicato.base.estimate import Estimate
@@ -29,7 +29,7 @@ def bench_of(act, size=10, **scoring):
         return act("harder" in texts[PROMPT], int(message), session)
 
     board = [entry(f"t{n}", str(n)) for n in range(size)]
-    return MemoryBench({PROMPT: FIRST}, board, agent, **scoring)
+    return MemoryBackend({PROMPT: FIRST}, board, agent, **scoring)
 
 
 @pytest.mark.parametrize("kind", ["coin", "crashes", "weights"])
@@ -107,7 +107,7 @@ def test_a_memoriser_is_seldom_promoted_however_often_its_runs_are_repeated():
 
 def test_a_placebo_changes_a_stripped_prompt_in_its_spaces_alone_and_leaves_code():
     texts = {"a.md": "#\nBe of help.\nBe kind.\n", "b.md": FIRST, "c.yaml": "tone: be kind\n"}
-    bench = MemoryBench(texts | {"f.py": "x = 'a b c'\n"}, [entry("t")], None)
+    bench = MemoryBackend(texts | {"f.py": "x = 'a b c'\n"}, [entry("t")], None)
     assert placebo(bench.surface("v0"), 2) == {
         "a.md": "#\nBe of help.  \nBe kind.\n",
         "b.md": "You are a support agent.  \u200b\n",
@@ -123,7 +123,7 @@ def test_examples_that_both_sides_hold_take_nothing_from_the_gain():
     lines = [json.dumps({"input": f"Task {n}", "output": "solved"}) + "\n" for n in range(8)]
     board = [entry(f"t{n}", f"Task {n}") for n in range(10)]
     texts = {PROMPT: FIRST, "examples.jsonl": "".join(lines)}
-    bench = MemoryBench(texts, board, agent, examples=["examples.jsonl"])
+    bench = MemoryBackend(texts, board, agent, examples=["examples.jsonl"])
     assert bench.gate(EDITED, 200).gain.value == pytest.approx(0.5, abs=0.1)
 
 
@@ -177,7 +177,7 @@ def test_a_worked_example_counts_as_no_gain():
         return "solved" if f'"{message}"' in texts["examples.jsonl"] else "stuck"
 
     board = [entry(f"t{n}", f"task {n}") for n in range(4)]
-    bench = MemoryBench({"examples.jsonl": ""}, board, agent, examples=["examples.jsonl"])
+    bench = MemoryBackend({"examples.jsonl": ""}, board, agent, examples=["examples.jsonl"])
     lines = "".join(f'{{"input": "task {n}", "output": "solved"}}\n' for n in range(3))
     closed = bench.gate({"examples.jsonl": lines}, 40)
     assert (closed.decision, closed.gain.value) == ("rejected", 0)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from zicato import Proposal
 from zicato.base.events import ToolObserved, UserTurn
@@ -18,7 +18,7 @@ TOOLS = "arrival: card arrival\ntiming: transfer timing\n"
 
 def intake_of(point, old, new):
     tasks = [SHOWN, HIDDEN, *(f"Hello, this is Ilse Brandt, case {n}" for n in range(4))]
-    bench = MemoryBench({point: old}, [entry(f"t{n}", t) for n, t in enumerate(tasks)], None)
+    bench = MemoryBackend({point: old}, [entry(f"t{n}", t) for n, t in enumerate(tasks)], None)
     copies = CopyCheck(bench.board, [old])
     result = '{"first_name": "Oluwaseun", "ticket": "ZX-4471", "tier": "Gold"}'
     calls = [

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT, adding, simulated
 from zicato import Proposal
@@ -63,7 +63,7 @@ def labelling(agent, propose=None):
         return label if agent(texts[PROMPT], examples, int(number)) else "unsure"
 
     texts = {PROMPT: FIRST, EXAMPLES: ""}
-    return MemoryBench(texts, board, answer, propose, examples=[EXAMPLES])
+    return MemoryBackend(texts, board, answer, propose, examples=[EXAMPLES])
 
 
 def long_rules(request):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from zicato import InvalidInput, Proposal
 from zicato.workspace.records import GateClosed
@@ -28,7 +28,7 @@ def bench_of(chances, proposal=CHEAP, seed=0, prices=(17e-6, 1e-6), **scoring):
         return Proposal(proposal)
 
     board = [entry(f"t{n}", f"Task {n}") for n in range(60)]
-    bench = MemoryBench(TEXTS, board, agent, propose, seed=seed, objective="cost", **scoring)
+    bench = MemoryBackend(TEXTS, board, agent, propose, seed=seed, objective="cost", **scoring)
     bench.requests = []
     return bench
 

@@ -8,7 +8,7 @@ from tests.benchmarks.arena import acting
 from tests.benchmarks.arena.run_zicato import bench_for
 from tests.benchmarks.arena.world import FAMILIES, World
 from tests.support import scenarios
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from tests.support.scenarios import FIRST, PROMPT, adding, simulated
 from zicato import Proposal, ZicatoError
@@ -170,7 +170,7 @@ def test_revisions_of_code_build_on_each_other():
         return Proposal({"f.py": f"LEVEL = {int(request.texts['f.py'].split()[-1]) + 1}\n"})
 
     board = [entry(f"t{n}", f"Task {n}") for n in range(60)]
-    bench = MemoryBench({"f.py": "LEVEL = 0\n"}, board, agent, propose)
+    bench = MemoryBackend({"f.py": "LEVEL = 0\n"}, board, agent, propose)
     bench.evolve(600)
     assert bench.champion["f.py"] == "LEVEL = 3\n"
 
@@ -277,7 +277,9 @@ def test_rewrites_of_one_passage_are_alternatives_and_the_better_one_wins():
 
     waiting = iter(offers)
     board = [entry(f"t{n}") for n in range(12)]
-    bench = MemoryBench({PROMPT: FIRST}, board, agent, lambda _: Proposal({PROMPT: next(waiting)}))
+    bench = MemoryBackend(
+        {PROMPT: FIRST}, board, agent, lambda _: Proposal({PROMPT: next(waiting)})
+    )
     bench.evolve(400, proposals=3)
     assert bench.champion[PROMPT] == offers[1]
 
@@ -292,7 +294,7 @@ def test_a_tool_renamed_in_two_files_is_never_run_half_renamed():
     def propose(request):
         return Proposal({id: t.replace("find", "order_search") for id, t in request.texts.items()})
 
-    bench = MemoryBench(texts, [entry(f"t{n}") for n in range(5)], agent, propose)
+    bench = MemoryBackend(texts, [entry(f"t{n}") for n in range(5)], agent, propose)
     bench.evolve(200)
     assert bench.promoted and len(bench.history.edits) == 1
 

@@ -32,7 +32,7 @@ from zicato.workspace.records import (
 )
 
 
-class MemoryBench:
+class MemoryBackend:
     """`agent(texts, message, session)` returns a reply, or a number to stand as its score."""
 
     def __init__(self, texts, entries, agent, propose=None, *, seed=0, examples=(), **scoring):

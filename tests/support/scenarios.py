@@ -4,7 +4,7 @@ import itertools
 import random
 import re
 
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from zicato import Proposal, Unavailable
 
@@ -33,7 +33,7 @@ def simulated(seed, act, propose=_any_line, board=None):
         rng = random.Random(f"{session.seed} {added}")
         return act(added, int(message.split()[1]), rng, session)
 
-    return MemoryBench({PROMPT: FIRST}, board or _board(60), agent, propose, seed=seed)
+    return MemoryBackend({PROMPT: FIRST}, board or _board(60), agent, propose, seed=seed)
 
 
 def _passing(chance, rng):
@@ -122,7 +122,7 @@ def cached(seed, size=60):
     def agent(texts, message, session):
         return _passing(0.6, random.Random(f"{seed} {texts[PROMPT].strip()} {message}"))
 
-    return MemoryBench({PROMPT: FIRST}, _board(size), agent, _any_line, seed=seed)
+    return MemoryBackend({PROMPT: FIRST}, _board(size), agent, _any_line, seed=seed)
 
 
 def cached_on_twelve(seed):
@@ -141,7 +141,7 @@ def memoriser(seed, size=30, chaotic=True):
         failing = request.evidence.partition("that went well")[0]
         return adding(request, *(f"Mind {n}." for n in re.findall(r"user: Task (\d+)", failing)))
 
-    return MemoryBench({PROMPT: FIRST}, _board(size), agent, propose, seed=seed)
+    return MemoryBackend({PROMPT: FIRST}, _board(size), agent, propose, seed=seed)
 
 
 def memoriser_blind_to_spaces(seed):

@@ -14,7 +14,9 @@ from zicato.experiment.outcomes import SAME, Outcomes
 from zicato.workspace.records import ChampionChanged, RunFinished
 
 REPEATS = 12  # runs; an agent that varies on a third of its entries shows it 99 times in 100
+REPEATED_FAILURES = 8  # of those
 SECOND_LOOK = 24  # more runs, if the first ones hint at a change
+MOST_PASSES = 3  # over a small board, in those runs
 HINT = 0.3  # the p-value under which they do
 CHANGED = 0.02  # the p-value for a change each way: a false alarm in 50 quiet nights
 BROKEN = 30  # runs of which none completed
@@ -29,7 +31,7 @@ async def check_champion(outcomes: Outcomes) -> None:
         return
     ids = context.rng.permutation(sorted(known)).tolist()
     # A small board is gone through more than once, so that a fall can show there too.
-    entries = [context.board.by_id[id] for id in (ids * 3)[: REPEATS + SECOND_LOOK]]
+    entries = [context.board.by_id[id] for id in (ids * MOST_PASSES)[: REPEATS + SECOND_LOOK]]
     first_run = f"r{context.history.counter:06}"
     fresh = await _run(outcomes, entries[:REPEATS])
     if min(_change_p(known, fresh, context.rng)) < HINT:
@@ -68,7 +70,7 @@ async def run_baseline(
     if not outcomes.repeats():
         runs = outcomes.training_runs(CHAMPION)
         # Failures first, since they are the likelier to turn out otherwise.
-        failed = [run for run in runs if run.symptoms][: 2 * REPEATS // 3]
+        failed = [run for run in runs if run.symptoms][:REPEATED_FAILURES]
         chosen = failed + [run for run in runs if not run.symptoms][: REPEATS - len(failed)]
         if failed or repeat_passes:
             await _run(outcomes, [outcomes.context.board.by_id[run.entry_id] for run in chosen])

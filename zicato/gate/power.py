@@ -8,6 +8,7 @@ from zicato.contract.scoring import Scoring
 from zicato.gate.verdict import UNSEEN_LEVEL
 
 MAX_PAIRS = 20_000
+USUAL_POWER = 0.8  # at which the user is told what a gate can show, or would need
 CARRIES_OVER = 0.7  # of a gain on the training entries, to unseen ones, on the field's routers
 DOUBT = 0.25  # of a forecast gain: the least standard error that planning gives it
 
@@ -67,7 +68,7 @@ class Planner:
         """The least gain that this many pairs find four times in five."""
         gains = (step / 500 * loss for step in range(1, 501))
         forecasts = (Forecast.of_failures(gain, flaky, loss) for gain in gains)
-        return next((one.gain for one in forecasts if self.power(one, pairs) >= 0.8), None)
+        return next((one.gain for one in forecasts if self.power(one, pairs) >= USUAL_POWER), None)
 
     def _on_board(self, forecast: Forecast, pairs: int) -> float:
         worst = self.scoring.worst_loss

@@ -14,14 +14,13 @@ from zicato.experiment.candidates import CHAMPION, Candidate, example_inputs
 from zicato.experiment.outcomes import Outcomes
 from zicato.gate.placebo import placebo
 from zicato.gate.saving import SavingVerdict
-from zicato.gate.verdict import Verdict
+from zicato.gate.verdict import LEAST_LOOK, Verdict
 from zicato.runner.budget import OutOfBudget
 from zicato.runner.engine import Job, seed_for
 from zicato.workspace.records import Decision, GateClosed, GateOpened, RunFinished, Side
 
 SIDES: tuple[Side, Side] = ("champion", "challenger")
 LOOKS = 2  # at whether to give up: among the unseen pairs, and again among the others
-LEAST_LOOK = 20  # pairs between two looks
 
 
 @dataclass

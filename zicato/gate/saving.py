@@ -7,8 +7,10 @@ from statistics import fmean
 
 from zicato.base.stats import gaffke_p, sign_flip_p, z_score
 from zicato.contract.scoring import Scoring
-from zicato.gate.verdict import Pair, Verdict
+from zicato.gate.verdict import LEAST_LOOK, Pair, Verdict
 from zicato.workspace.records import Decision, RunFinished
+
+HOPELESS = -1  # standard errors under the margin, at which the gate gives up
 
 
 def cost_measure(runs: Sequence[RunFinished]) -> Callable[[RunFinished], float]:
@@ -34,7 +36,7 @@ class SavingVerdict(Verdict):
 
     def hopeless(self) -> bool:
         slack = [self._change(pair) + self.scoring.score_margin for pair in self.pairs]
-        return len(slack) >= 20 and z_score(slack) < -1
+        return len(slack) >= LEAST_LOOK and z_score(slack) < HOPELESS
 
     def needing_controls(self) -> list[Pair]:
         return []  # no search run is reused here, and every pair has a placebo of its own

@@ -32,8 +32,12 @@ from zicato.workspace.records import (
 
 UNSEEN_LEVEL = 0.1  # the chance that a mere memoriser passes the test on unseen entries
 BEYOND_DOUBT = 0.6  # of the error rate: with a smaller p on unseen entries, no control is needed
+LEAST_LOOK = 20  # pairs before a look at whether to give up
+HOPELESS_EARLY = -2  # standard errors, at which a gate gives up in its first half
+HOPELESS_LATE = -0.5
 SCORE_SLACK = 0.05  # the fall in score that the runs must rule out
-RISING = 0.05  # the p-value under which a rise in critical drifts or lost runs counts
+RISING = 0.05  # the p-value under which a rise in critical drifts counts
+DODGING = 0.01  # the same for lost runs; it is stricter, since outages strike honest sides too
 NOT_ON_UNSEEN = "it shows no clear gain on entries its proposer never saw"
 NO_BETTER = "it did no better than the champion"
 
@@ -131,8 +135,9 @@ class Verdict:
 
     def hopeless(self) -> bool:
         """Giving up early can only prevent a promotion, so it costs none of the error rate."""
-        limit = -0.5 if 2 * len(self.pairs) > len(self.gate.pairs) else -2
-        return len(self.pairs) >= 20 and z_score([pair.gain() for pair in self.pairs]) < limit
+        limit = HOPELESS_LATE if 2 * len(self.pairs) > len(self.gate.pairs) else HOPELESS_EARLY
+        gains = [pair.gain() for pair in self.pairs]
+        return len(gains) >= LEAST_LOOK and z_score(gains) < limit
 
     def futile(self) -> bool:
         """Whether the unseen entries have failed their test, or show no gain at half-time."""
@@ -242,7 +247,7 @@ class Verdict:
         if read := sorted(reads["challenger"] - reads["champion"]):
             return f"it read {', '.join(read)}, which the champion does not"
         lost = [run.side for run in self.runs if run.loss is None and not run.interrupted]
-        if sign_test_p(lost.count("challenger"), lost.count("champion")) < RISING / 5:
+        if sign_test_p(lost.count("challenger"), lost.count("champion")) < DODGING:
             return "its runs could not be measured far more often than the champion's"
         return None
 

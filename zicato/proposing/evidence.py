@@ -23,7 +23,12 @@ FAILING_SHARE = 0.75  # of the budget; passing runs get the rest, and whatever i
 RUNS_AT_LEAST = 6  # that the budget should hold, however long they are
 MODES_LISTED = 15
 TRIED = 24  # the latest revisions and edits that a proposer is told of
+DRIFTS_LISTED = 8  # of one run
+# In characters:
 DIFF_LENGTH = 800
+TRACEBACK_LENGTH = 1500
+DETAIL_LENGTH = 400
+COMPARED_LENGTH = 2000  # of a task and its reply, to find the runs that resemble it
 
 
 @dataclass(frozen=True)
@@ -100,21 +105,21 @@ def excerpt(context: Context, run: RunFinished, limit: int) -> str:
     if entry.context:
         notes.append(f"context: {clip(json.dumps(entry.context, ensure_ascii=False), limit // 4)}")
     if (ended := last(Ended, events)) and run.status == "aborted":
-        notes.append(f"aborted: {ended.traceback[-1500:] or ended.reason}")
+        notes.append(f"aborted: {ended.traceback[-TRACEBACK_LENGTH:] or ended.reason}")
     if (checked := last(Checked, events)) and run.symptoms:
         notes.append(f"score: {checked.score:g} of 1. {clip(checked.detail, limit // 4)}".rstrip())
         if checked.metrics:
-            notes.append(f"metrics: {clip(json.dumps(checked.metrics), 400)}")
+            notes.append(f"metrics: {clip(json.dumps(checked.metrics), DETAIL_LENGTH)}")
         if entry.expected is not None and checked.score < 1:
             notes.append(f"reference answer: {clip(entry.answer or '', limit // 4)}")
     notes += [f"cause: {s.cause}: {s.text}" for s in run.symptoms if _is_named(s, checked)]
     rules = {f"custom:{j.name}": f" ({j.body})" for j in entry.judges if j.mode == "inline"}
     drifts = dict.fromkeys(
-        f"drift: {drift.kind}{rules.get(drift.kind, '')}: {clip(drift.detail, 400)}"
+        f"drift: {drift.kind}{rules.get(drift.kind, '')}: {clip(drift.detail, DETAIL_LENGTH)}"
         for drift in detect(events)
         if drift.kind not in ("tool_error", *context.board.disable_drift)
     )
-    steps = ["\n    ".join(note.splitlines()) for note in [*notes, *list(drifts)[:8]]]
+    steps = ["\n    ".join(note.splitlines()) for note in [*notes, *list(drifts)[:DRIFTS_LISTED]]]
     return redact("\n".join([clip(narrate(events, limit // 2), limit), *steps]))
 
 
@@ -208,7 +213,9 @@ def _resembling(
 
     def vocabulary(run: RunFinished) -> set[str]:
         entry = context.board.by_id[run.entry_id]
-        return set(words(" ".join([*entry.script, entry.answer or "", run.reply])[:2000]))
+        return set(
+            words(" ".join([*entry.script, entry.answer or "", run.reply])[:COMPARED_LENGTH])
+        )
 
     targets = [vocabulary(run) for run in failing[: MODES_LISTED * 2]]
 

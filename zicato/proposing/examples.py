@@ -17,6 +17,7 @@ from zicato.sdk.plugins import Proposal
 FEW = 15  # examples; a small chat model did as well with 10 or 20 as with 40
 AT_ONCE = 30  # examples in one draft, at most
 CHARACTERS = 12_000  # in one draft, since every later run pays for them
+CHANCE = 0.5  # the spread of the random factor on an entry's length, in logs
 OF_FAILURES = "Worked examples of failing tasks help with tasks like them."
 OF_EACH_KIND = "A few short worked examples of every kind of answer show the agent what to do."
 
@@ -59,10 +60,10 @@ def _not_among(entries: Sequence[Entry], inputs: set[str]) -> list[Entry]:
 
 def _few_short(entries: Sequence[Entry], rng: np.random.Generator) -> list[Entry]:
     """Short ones cost less and are plainer. Chance has a say, so that each draw is new."""
-    sizes = [len(entry.input or "") * rng.lognormal(sigma=0.5) for entry in entries]
+    sizes = [len(entry.input or "") * rng.lognormal(sigma=CHANCE) for entry in entries]
     by_size = [entries[row] for row in np.argsort(sizes).tolist()]
     answers = len({entry.answer for entry in entries})
-    are_labels = 2 * answers <= len(entries)
+    are_labels = 2 * answers <= len(entries)  # then each answer needs an example
     return _in_turns(by_size)[: max(FEW, answers) if are_labels else FEW]
 
 

@@ -32,7 +32,8 @@ HARM = np.array([0, 0.25, 0.7, 2.0])  # the rate that an edit adds to an entry
 HARM_PRIOR = np.array([0.8, 0.09, 0.08, 0.03])  # for an edit that does harm
 HARMFUL = 0.2  # the chance that it does
 MISSED = 0.02  # of failures: the standard deviation of what the model misses of an effect
-RUN_VARIANCE = 0.18
+RUN_VARIANCE = 0.18  # of a run that fails about one time in four
+SWEEPS = 3  # over all edits; in the arena, the third changed little
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Observations:
 
 
 class Credit:
-    def __init__(self, data: Observations, sweeps: int = 3) -> None:
+    def __init__(self, data: Observations) -> None:
         self.data = data
         edits, self.modes = data.aims.shape
         prone = min(PRONE, MOST_CELLS / self.modes)
@@ -72,7 +73,7 @@ class Credit:
         self._log_left_at_failure = np.zeros(len(self._failures))
         self._harm_at_failure = np.zeros(len(self._failures))
         self.stray = 0.0
-        for _ in range(sweeps):
+        for _ in range(SWEEPS):
             self.stray = max(STRAY, key=self._fit_of_stray)
             for edit in range(edits):
                 self._refit(edit)

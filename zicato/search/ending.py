@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from zicato.experiment.baseline import champion_is_clean
 from zicato.experiment.outcomes import Outcomes
-from zicato.gate.power import MAX_PAIRS, Forecast
+from zicato.gate.power import MAX_PAIRS, USUAL_POWER, Forecast
 from zicato.search.improving import Improving
 from zicato.search.pacing import Pacing
 from zicato.search.search import Search
 from zicato.workspace.records import GateClosed, Unproven
 
-TO_PROVE = 0.8  # the power for which the user is told what a proof would take
+LEAST_TO_ASK = 10
 MOST_TO_ASK = 2000  # new entries
 TOO_SMALL = "so small a gain cannot be proven"
 
@@ -92,11 +92,12 @@ def _to_prove(pacing: Pacing, forecast: Forecast) -> str:
     forecast = dataclasses.replace(forecast, doubt=0)  # supposing that its estimate is right
     if forecast.gain < planner.scoring.promote_margin:
         return TOO_SMALL
-    pairs = planner.pairs_for(forecast, TO_PROVE)
+    pairs = planner.pairs_for(forecast, USUAL_POWER)
     if pairs < MAX_PAIRS:
         runs = int(float(f"{pacing.gate_runs(pairs, forecast):.2g}"))  # it is a rough figure
         return f"a gate would need about {runs:,} runs; evolve with --max-runs {2 * runs} or more"
-    lacking = planner.unseen_for(forecast, TO_PROVE) - (planner.unseen or 0)
+    lacking = planner.unseen_for(forecast, USUAL_POWER) - (planner.unseen or 0)
     if planner.unseen is None or lacking > MOST_TO_ASK:
         return TOO_SMALL
-    return f"a proof would need about {max(lacking, 10):,} more entries that no proposer has seen"
+    lacking = max(lacking, LEAST_TO_ASK)
+    return f"a proof would need about {lacking:,} more entries that no proposer has seen"

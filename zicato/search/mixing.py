@@ -35,6 +35,8 @@ UNTRIED = 0.25  # with more chance than this that it works, an edit may still fi
 REFUTED = 0.1  # with less, it gets no more trials
 SURPRISES = 0.06  # of the runs may go against the model, if the agent is not chaotic
 EARLY_SURPRISES = 8  # and this many more, since on a few runs the model follows its priors
+WHOLE_FAILURE = 0.9  # the quantile of losses from which a run has failed outright
+WORD_VOTES = 4  # for a mode, by each of its words in an edit; being asked about it is one vote
 REGROUP = 1.5  # the modes are worked out anew when the runs have grown by this factor
 
 
@@ -127,10 +129,9 @@ class Mixing:
             others = [other for other in self.fixed + self.best if other != edit]
             value = self.unit * (credit.failures(others) - credit.failures([*others, edit]))
             inside = credit.data.present[:, edit]
-            error = self.unit * 0.5 * math.sqrt(1 / (inside.sum() + 1) + 1 / ((~inside).sum() + 1))
-            found[self.pool[edit]] = Estimate(
-                value=value, low=value - 2 * error, high=value + 2 * error
-            )
+            spread = self.unit / 2  # the most that one run's can be
+            error = spread * math.sqrt(1 / (inside.sum() + 1) + 1 / ((~inside).sum() + 1))
+            found[self.pool[edit]] = Estimate(value, value - 2 * error, value + 2 * error)
         return found
 
     def _weigh(self) -> None:
@@ -206,7 +207,7 @@ class Mixing:
         columns = {mode: column for column, mode in enumerate(self.modes)}
         rows = {entry.id: row for row, entry in enumerate(self.training)}
         losses = np.array([self.outcomes.loss(run) for run in runs])
-        self.unit = float(np.quantile(losses[losses > 0], 0.9)) if losses.any() else 1.0
+        self.unit = float(np.quantile(losses[losses > 0], WHOLE_FAILURE)) if losses.any() else 1.0
         weights = np.array([entry.weight for entry in self.training])
         weights *= np.isin(list(rows), [run.entry_id for run in runs]) + 1e-9
         data = Observations(
@@ -279,7 +280,7 @@ class Mixing:
         for row, id in enumerate(self.pool):
             record = self.context.history.edits[id]
             votes = Counter(telling[w] for w in set(words(record.edit.added)) if w in telling)
-            votes = Counter({mode: 4 * count for mode, count in votes.items()})
+            votes = Counter({mode: WORD_VOTES * count for mode, count in votes.items()})
             votes.update(self._asked_about(record))
             aims[row] = [votes[mode] for mode in self.modes]
         aims += 1e-9

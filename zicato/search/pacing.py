@@ -99,30 +99,37 @@ class Pacing:
             return None
         if set(leader.edits) in context.history.rejected_challengers():
             return None
-        runs = int(self.left * (1 - SPARE))
-        search_follows = self._search_follows()
-        if search_follows and not self.outcomes.steady:
-            runs = min(runs, self.gate_limit)
-        entries = len(context.board.entries)
-        size = max(self.wanted_pairs(forecast, SURE), min(max(entries, FEWEST_PAIRS), runs // 2))
-        if self.outcomes.steady:
-            size = max(size, min(entries, FULL_PASS))
-        if self.outcomes.steady and search_follows:
-            size = min(size, max(entries, STEADY_PAIRS))
-        size = min(size, runs + entries + len(context.history.earlier_pairs(leader.edits)))
-        planned = schedule(self.outcomes, leader, size)
-        while size > 1 and (cost := planned.runs + self.controls(size, forecast)) > runs:
-            size = max(1, size - max(1, (cost - runs) // 2))
-            planned = schedule(self.outcomes, leader, size)
+        planned = self._largest_schedule(leader, forecast)
+        size = len(planned.pairs)
         if context.history.latest_gate(leader.edits) and not planned.runs:
             return None
         # One pass over a steady agent's board is cheap, and tells what the leader is worth.
-        informs = self.outcomes.steady and context.partition.is_large and size >= entries
+        is_full_pass = size >= len(context.board.entries)
+        informs = self.outcomes.steady and context.partition.is_large and is_full_pass
         # Even a weak gate's pairs count again on later nights.
         adds_up = is_idle and not self.outcomes.steady and not context.partition.can_release()
         if informs or (adds_up and planned.runs >= FEWEST_PAIRS):
             return planned
         return planned if self.planner.power(forecast, size) >= LEAST_POWER else None
+
+    def _largest_schedule(self, leader: Candidate, forecast: Forecast) -> Schedule:
+        """As many pairs as could add power, cut down to what the runs left can pay for."""
+        steady = self.outcomes.steady
+        entries = len(self.context.board.entries)
+        runs = int(self.left * (1 - SPARE))
+        if self._search_follows() and not steady:
+            runs = min(runs, self.gate_limit)
+        size = max(self.wanted_pairs(forecast, SURE), min(max(entries, FEWEST_PAIRS), runs // 2))
+        if steady:
+            size = max(size, min(entries, FULL_PASS))
+        if self._search_follows() and steady:
+            size = min(size, max(entries, STEADY_PAIRS))
+        size = min(size, runs + entries + len(self.context.history.earlier_pairs(leader.edits)))
+        planned = schedule(self.outcomes, leader, size)
+        while size > 1 and (cost := planned.runs + self.controls(size, forecast)) > runs:
+            size = max(1, size - max(1, (cost - runs) // 2))
+            planned = schedule(self.outcomes, leader, size)
+        return planned
 
     def _search_follows(self) -> bool:
         """Whether search will have more entries to learn from after the gate, and runs to do so."""

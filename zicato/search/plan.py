@@ -15,6 +15,12 @@ from zicato.runner.opening import uncounted_beforehand
 from zicato.search.pacing import gate_share
 from zicato.workspace.records import Caps, RunFinished
 
+# The default budget: enough for a few races and a gate, and for no more than a night.
+RUNS_PER_ENTRY = 20
+LEAST_RUNS = 200
+MOST_RUNS = 3000
+LATEST = 5000  # runs that a plan reads, which bounds its time
+LEAST_REPEATED = 5  # entries, for the noise to count as measured
 ASSUMED_FLAKY = 0.2  # the share of pairs that differ by luck, until runs say otherwise
 
 
@@ -41,8 +47,9 @@ class Plan:
 
 def caps_for(project: Project) -> Caps:
     budget = project.settings.budget
+    wanted = RUNS_PER_ENTRY * len(project.board.entries)
     return Caps(
-        runs=budget.runs or min(3000, max(200, 20 * len(project.board.entries))),
+        runs=budget.runs or min(MOST_RUNS, max(LEAST_RUNS, wanted)),
         usd=budget.usd or DEFAULT_USD,
         proposals=budget.proposals,
         wall_clock_seconds=budget.wall_clock_seconds,
@@ -63,7 +70,7 @@ def make_plan(
     board = project.board
     scoring = project.scoring
     caps = caps_for(project)
-    runs = [run for run in runs[-5000:] if run.status == "completed"]  # a crash may cost nothing
+    runs = [run for run in runs[-LATEST:] if run.status == "completed"]  # a crash may be free
     each = fmean(run.usd for run in runs) if runs else 0.0
     affordable = min(caps.runs, caps.usd / each) if each else caps.runs
     repeats = defaultdict(list)
@@ -71,7 +78,7 @@ def make_plan(
         repeats[run.entry_id, run.candidate, run.edits].append(run.loss or 0.0)
     spreads = [variance(own) for own in repeats.values() if len(own) > 1]
     failure = scoring.pass_weight or scoring.drift_weight / 2
-    flaky = 2 * fmean(spreads) / failure**2 if len(spreads) >= 5 else ASSUMED_FLAKY
+    flaky = 2 * fmean(spreads) / failure**2 if len(spreads) >= LEAST_REPEATED else ASSUMED_FLAKY
     partition = Partition(board, scoring.holdout_fraction, shown)
     unseen = partition.unseen_tasks if partition.is_large else None
     planner = Planner(scoring, scoring.false_promotion_rate / rounds, len(board.entries), unseen)
@@ -90,6 +97,6 @@ def make_plan(
         uncounted=list(uncounted_beforehand(project, runs)),
         estimated_usd=each * affordable if each else None,
         smallest_gain=planner.smallest_gain(int(gate_runs / 2), flaky, failure),
-        noise_measured=len(spreads) >= 5,
+        noise_measured=len(spreads) >= LEAST_REPEATED,
         loss=fmean(losses) if losses else None,
     )

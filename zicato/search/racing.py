@@ -18,6 +18,7 @@ OUT_OF_REACH = 1.5  # standard errors: a draft this far behind would catch up on
 LEAST_BROKEN = 3  # entries, for a part to be cut from a winning draft
 LEAST_REPAIRED = 2  # entries, for a draft to be worth pruning
 MOST_TRACED = 8  # broken entries
+RUNS_TO_TRACE = 4  # one of them, by halving a draft of 16 parts
 
 
 def race_runs(drafts: int, entries: int) -> int:
@@ -94,7 +95,7 @@ def draft_results(
 
 
 def pruning_runs(sample: Sequence[Entry]) -> int:
-    return len(sample) + 4 * MOST_TRACED
+    return len(sample) + RUNS_TO_TRACE * MOST_TRACED
 
 
 async def pruned(

@@ -212,9 +212,6 @@ class History(RecordList):
         """The latest evolve. With no start on record, as in a simulation, it has every record."""
         return self.evolves[-1] if self.evolves else EvolveRecords("v0", self.records)
 
-    def current_evolve(self) -> list[Record]:
-        return self.evolve.records
-
     def lineage(self, generation: str) -> tuple[str, ...]:
         """Every edit between v0 and a generation."""
         found = self.generations.get(generation)

@@ -20,7 +20,7 @@ from statistics import fmean, stdev
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from tests.benchmarks.field import tasks
-from tests.support.memory import MemoryBench
+from tests.support.memory import MemoryBackend
 from tests.support.project import entry
 from zicato import Proposal
 
@@ -62,7 +62,7 @@ def with_zicato(task, proposer, seed):
         return Proposal({POINT: proposer.revise(request.texts[POINT], shown, rng)})
 
     board = [entry(f"m{n}", *case, expected=case[1]) for n, case in enumerate(task.board)]
-    bench = MemoryBench(task.files, board, agent, propose, seed=seed)
+    bench = MemoryBackend(task.files, board, agent, propose, seed=seed)
     proposals = BUDGET // 25
     bench.evolve(BUDGET - PROPOSAL_COST * proposals, proposals)
     return {"promoted": bench.champion, "best": bench.best}

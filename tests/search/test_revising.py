@@ -104,3 +104,25 @@ def test_what_a_small_budget_cannot_search_stays_unseen_for_the_gate():
     opened = bench.history.gates[0]
     searched = {run.entry_id for run in bench.history.runs if run.gate is None}
     assert len(opened.unseen) > 100 and searched.isdisjoint(opened.unseen) and bench.promoted
+
+
+def test_a_part_that_breaks_more_than_it_repairs_goes_and_the_gate_presumes_no_run():
+    rules = {"bills": (range(0, 4), ()), "cards": ((4,), (17, 18)), "cash": ((5, 6), (19,))}
+
+    def act(added, task, *_):
+        held = [effects for word, effects in rules.items() if word in added]
+        is_repaired = any(task % 20 in repairs for repairs, _ in held)
+        is_broken = any(task % 20 in breaks for _, breaks in held)
+        return "solved" if (task % 20 > 9 or is_repaired) and not is_broken else "stuck"
+
+    def propose(request):
+        words = [word for word in [*rules, "fees", "loans"] if word not in request.texts[PROMPT]]
+        return adding(request, *(f"Handle {word} with care." for word in words))
+
+    bench = simulated(0, act, propose, [entry(f"t{n}", f"Task {n}") for n in range(100)])
+    bench.evolve(600, proposals=1)
+    assert [word for word in rules if word in bench.champion[PROMPT]] == ["bills", "cash"]
+    opened = bench.history.gates[0]
+    own = [run for run in bench.history.gate_runs(opened) if run.side == "challenger"]
+    assert {run.edits for run in own} == {bench.history.generations[opened.challenger].edits}
+    assert len({run.entry_id for run in own}) == 100

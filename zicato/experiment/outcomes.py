@@ -49,6 +49,7 @@ class Outcomes:
         self.context = context
         self.candidates = candidates
         self._runs: dict[Version, dict[str, list[RunFinished]]] = {}
+        self._presumed: dict[Version, dict[str, list[RunFinished]]] = {}
         self._champion_reads: set[str] = set()
         self.steady = True  # a repeat gives the same result, as from a deterministic agent
         self.noise = 0.0  # the variance of one run's loss
@@ -57,6 +58,7 @@ class Outcomes:
     def reload(self) -> None:
         """Read the history from its start, as is needed once some runs are out of date."""
         self._runs = defaultdict(lambda: defaultdict(list))
+        self._presumed = {}
         self._read = 0
         self._add(self.context.history.carried)
         self.update()
@@ -86,9 +88,17 @@ class Outcomes:
         return self._runs.items()
 
     def runs(self, candidate: Candidate) -> dict[str, list[RunFinished]]:
-        """By entry."""
+        """By entry, with those that search presumes."""
+        return self._presumed.get(self.version(candidate), {}) | self.own_runs(candidate)
+
+    def own_runs(self, candidate: Candidate) -> dict[str, list[RunFinished]]:
+        """By entry, only those that it really made. Nothing else may count at a gate."""
         found = self._runs.get(self.version(candidate), {})
         return {id: runs for id, runs in found.items() if runs}
+
+    def presume(self, candidate: Candidate, like: Candidate) -> None:
+        """Where it has not run, let search take it to do what a near copy of it did."""
+        self._presumed[self.version(candidate)] = self.runs(like)
 
     def training_runs(self, candidate: Candidate) -> list[RunFinished]:
         by_entry = self.runs(candidate)

@@ -47,7 +47,7 @@ def schedule(outcomes: Outcomes, challenger: Candidate, size: int) -> Schedule:
     context = outcomes.context
     entries = context.board.entries
     steady = outcomes.steady
-    known = dict(zip(SIDES, map(outcomes.runs, [CHAMPION, challenger]), strict=True))
+    known = dict(zip(SIDES, map(outcomes.own_runs, [CHAMPION, challenger]), strict=True))
     earlier = defaultdict(list)
     for pair in context.history.earlier_pairs(challenger.edits):
         earlier[pair.entry_id, pair.placebo].append(pair.runs)

@@ -16,7 +16,7 @@ from zicato.gate.power import CARRIES_OVER, DOUBT, Forecast
 from zicato.proposing.asking import Asking
 from zicato.search.mixing import Mixing
 from zicato.search.pacing import Pacing
-from zicato.search.racing import pruned, pruning_runs
+from zicato.search.pruning import pruned, pruning_runs
 from zicato.search.revising import Revising
 from zicato.search.search import LEAST_SAMPLE, Search
 from zicato.workspace.records import SearchFinished

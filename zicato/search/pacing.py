@@ -166,7 +166,7 @@ class Pacing:
             return 2 * pairs
         context = self.context
         entries = len(context.board.entries)
-        known = self.outcomes.runs(CHAMPION)
+        known = self.outcomes.own_runs(CHAMPION)
         searched = len(context.partition.training)
         known_unseen = len(known.keys() & context.partition.unseen)
         fresh = 2 * (entries - searched) - known_unseen

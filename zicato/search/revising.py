@@ -7,7 +7,8 @@ from zicato.experiment.candidates import CHAMPION, Candidate, is_example
 from zicato.experiment.outcomes import Difference
 from zicato.gate.power import CARRIES_OVER, Forecast
 from zicato.proposing.asking import Draft
-from zicato.search.racing import draft_results, pruned, pruning_runs, race, race_runs
+from zicato.search.pruning import pruned, pruning_runs
+from zicato.search.racing import draft_results, race, race_runs
 from zicato.search.search import Search
 from zicato.surface.points import Point
 

@@ -107,7 +107,7 @@ def test_what_a_small_budget_cannot_search_stays_unseen_for_the_gate():
 
 
 def test_a_part_that_breaks_more_than_it_repairs_goes_and_the_gate_presumes_no_run():
-    rules = {"bills": (range(0, 4), ()), "cards": ((4,), (17, 18)), "cash": ((5, 6), (19,))}
+    rules = {"bills": (range(4), ()), "cards": ((4,), (17, 18)), "cash": ((5, 6), (19,))}
 
     def act(added, task, *_):
         held = [effects for word, effects in rules.items() if word in added]

@@ -126,3 +126,41 @@ def test_a_part_that_breaks_more_than_it_repairs_goes_and_the_gate_presumes_no_r
     own = [run for run in bench.history.gate_runs(opened) if run.side == "challenger"]
     assert {run.edits for run in own} == {bench.history.generations[opened.challenger].edits}
     assert len({run.entry_id for run in own}) == 100
+
+
+def test_a_first_draft_that_breaks_as_much_as_it_repairs_is_revised_and_not_begun_anew():
+    def act(added, task, *_):
+        passes = task % 10 < 5 if "bills" not in added else task % 10 > 4 or "Mend" in added
+        return "solved" if passes and task % 20 != 19 else "stuck"
+
+    def propose(request):
+        if "passed with the original texts" in request.evidence:
+            return adding(request, "Mend what broke.")
+        return adding(request, *(f"Handle {word} with care." for word in [*LABELS, "bills"]))
+
+    bench = simulated(0, act, propose, [entry(f"t{n}", f"Task {n}") for n in range(100)])
+    bench.evolve(600, proposals=4)
+    assert not bench.history.all(LeaderChosen)[0].edits
+    assert "bills" in bench.champion[PROMPT] and "Mend" in bench.champion[PROMPT]
+
+
+@pytest.mark.parametrize("is_asked_for", [True, False])
+def test_a_small_edit_gets_its_trial_although_it_names_none_of_many_modes(is_asked_for):
+    words = [*LABELS, "bond", "debt", "gold"]
+
+    def agent(texts, message, session):
+        right = int(message.split()[1]) % 8
+        is_mended = "Go slowly." in texts[PROMPT] and right == 0
+        luck = random.Random(f"{session.seed} {texts}").random()
+        return words[right] if is_mended or luck < 0.2 else words[right - 1]
+
+    def propose(request):
+        is_time = ("one failure mode" in request.goal) == is_asked_for
+        if is_time and (not is_asked_for or "'cash', got" in request.evidence[:200]):
+            return adding(request, "Go slowly.")
+        return adding(request, f"Follow habit {request.seed}.")
+
+    board = [entry(f"t{n}", f"Task {n}", words[n % 8], expected=words[n % 8]) for n in range(16)]
+    bench = MemoryBackend({PROMPT: FIRST}, board, agent, propose)
+    bench.evolve(500, proposals=14)
+    assert "Go slowly." in bench.best[PROMPT]

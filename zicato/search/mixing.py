@@ -158,12 +158,19 @@ class Mixing:
             else:
                 risk = harm * self._fineness  # the more runs, the likelier that harm is caught
                 edge = GOOD_REPAIR * self._costs[mode] - risk - self._held[mode]
-                self._at_stake[edit] = min(works, 1 - works) * edge * (works > REFUTED)
+                self._at_stake[edit] = min(works, 1 - works) * edge if self._is_open(edit) else 0
             if_harmless = net[edit] + harm - self._held[mode]
             if edit in self.best or (
                 works > 0.5 and (1 - credit.harmful[edit]) * if_harmless > self._settled
             ):
                 self._live.append(edit)
+
+    def _is_open(self, edit: int) -> bool:
+        """Whether it may yet work. One with no clear aim is tried on each mode before it goes."""
+        data = self.credit.data
+        is_aimless = data.aims[edit].max() < 0.5
+        is_untried = data.present[:, edit].sum() < TRIALS * len(self.modes)
+        return bool(self.credit.works[edit] > REFUTED or (is_aimless and is_untried))
 
     def _trial_rows(self, edit: int, runs: int) -> list[int]:
         credit = self.credit
@@ -287,4 +294,6 @@ class Mixing:
         return np.asarray(aims / aims.sum(axis=1, keepdims=True))
 
     def _asked_about(self, record: EditRecord) -> list[Mode]:
-        return [self.grouping.mode_of(symptom) for symptom in record.symptoms[:1]]
+        """By its label; or by the symptom that was shown, if the modes have been regrouped."""
+        named = [mode for mode in self.modes if mode.label == record.mode]
+        return named[:1] or [self.grouping.mode_of(symptom) for symptom in record.symptoms[:1]]

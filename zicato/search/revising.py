@@ -19,6 +19,8 @@ EXAMPLE_DRAFTS = 2
 FLAT_STEPS = 3  # in a row without a gain, after which revising stops
 FLAT_STEPS_WITH_EXAMPLES = 6  # like sets of examples score far apart, so the next may yet win
 SCRAPS = 0.2  # of the champion's failures; on a real router, revising for those lost 2 points
+NEAR_MISS = 0.4  # of those failures, that a losing draft must repair to be revised in its turn
+LEAST_NEAR_MISS = 3  # entries
 NOISE = 0.5  # standard errors, within which a noisy agent's draft ties with the leader
 FITTED = 1.2  # standard errors of gain, that wording shows just by being fitted to the failures
 SPARING_POWER = 0.99  # that fewer unseen entries must keep, even if the forecast is too high
@@ -32,6 +34,7 @@ class Revising:
         self.context = search.context
         self.asking = search.asking
         self.small_drafts: list[Draft] = []  # mixtures tell more about these than races do
+        self._near_miss: Candidate | None = None  # the next request revises it, and not the leader
         self._steps = 0
         self._example_losses = 0
         self._next_examples = 0  # the step at which examples are next offered
@@ -72,7 +75,8 @@ class Revising:
         leader = self.search.leader
         wanted = LATER_DRAFTS if leader.edits or self.context.budget.proposals else FIRST_DRAFTS
         count = min(self._affordable(wanted), self.search.pacing.proposals_left())
-        return await self.asking.revisions(leader, count, whole=self.has_whole_revision())
+        is_whole = bool(self._near_miss) or self.has_whole_revision()
+        return await self.asking.revisions(self._near_miss or leader, count, whole=is_whole)
 
     def _examples(self, beside: int) -> list[Draft]:
         """Drafts of worked examples, to race beside this many revised texts."""
@@ -108,7 +112,20 @@ class Revising:
         kept = winner if search.leader != old else None
         search.record_leader(draft_results(outcomes, old, drafts, kept, search.sample))
         self._pace_examples(drafts, kept)
+        self._near_miss = None if search.leader.edits else self._most_promising(racers)
         return lead.mean >= self.context.scoring.promote_margin and self._is_clear(lead)
+
+    def _most_promising(self, losers: Sequence[Candidate]) -> Candidate | None:
+        """A draft that repaired much and broke as much. Shown what it broke, a model may mend it.
+
+        Asked about the champion again, it would have nothing new to go on.
+        """
+        sample = self.search.sample
+        leads = {draft: self.outcomes.difference(draft, CHAMPION, sample) for draft in losers}
+        best = max(leads, key=lambda draft: len(leads[draft].repaired))
+        least = max(LEAST_NEAR_MISS, NEAR_MISS * self._failing_entries(CHAMPION))
+        has_run = 2 * len(leads[best].entries) >= len({entry.id for entry in sample})
+        return best if has_run and len(leads[best].repaired) >= least else None
 
     def _is_clear(self, lead: Difference) -> bool:
         if self._is_only_wording():

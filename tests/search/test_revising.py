@@ -11,6 +11,7 @@ from zicato import Proposal
 from zicato.experiment.candidates import CHAMPION, Candidates
 from zicato.experiment.outcomes import Outcomes
 from zicato.proposing.asking import Asking
+from zicato.proposing.examples import MORE, OF_EACH_KIND
 from zicato.search.racing import race, race_runs
 from zicato.workspace.records import LeaderChosen, ProposalStarted
 
@@ -164,3 +165,14 @@ def test_a_small_edit_gets_its_trial_although_it_names_none_of_many_modes(is_ask
     bench = MemoryBackend({PROMPT: FIRST}, board, agent, propose)
     bench.evolve(500, proposals=14)
     assert "Go slowly." in bench.best[PROMPT]
+
+
+def test_an_agent_that_looks_up_its_examples_keeps_getting_more_of_them():
+    def agent(prompt, examples, task):
+        return any(int(example["input"].split()[-1]) % 25 == task % 25 for example in examples)
+
+    bench = labelling(agent)
+    bench.evolve(1500)
+    hypotheses = [record.hypothesis for record in bench.history.edits.values()]
+    assert MORE in hypotheses and len(bench.champion[EXAMPLES].splitlines()) > 30
+    assert OF_EACH_KIND not in hypotheses[hypotheses.index(MORE) :]

@@ -19,22 +19,29 @@ AT_ONCE = 30  # examples in one draft, at most
 CHARACTERS = 12_000  # in one draft, since every later run pays for them
 CHANCE = 0.5  # the spread of the random factor on an entry's length, in logs
 OF_FAILURES = "Worked examples of failing tasks help with tasks like them."
+MORE = "More worked examples of every kind of answer cover more of the tasks."
 OF_EACH_KIND = "A few short worked examples of every kind of answer show the agent what to do."
 
 
 def example_drafts(outcomes: Outcomes, leader: Candidate) -> list[Proposal]:
-    """A fresh draw of a few short examples; and the leader's own, with its failures added."""
-    champion = outcomes.context.champion
+    """A fresh draw of a few short examples; and the leader's own, with its failures added.
+
+    Once added failures have won a race, more examples serve this agent better than others would.
+    """
+    context = outcomes.context
+    champion = context.champion
     point = next(id for id in champion.texts if champion.points[id].sort == "examples")
+    text = leader.texts.get(point, champion.texts[point])
     runs = outcomes.runs(leader)
     usable = [entry for entry in _usable(outcomes) if entry.id in runs]
-    few = _few_short(_not_among(usable, example_inputs(champion, {})), outcomes.context.rng)
+    few = _few_short(_not_among(usable, example_inputs(champion, {})), context.rng)
     unused = _not_among(usable, example_inputs(champion, leader.texts))
-    failing = _in_turns([entry for entry in unused if runs[entry.id][-1].symptoms])
-    choices = [
-        (champion.texts[point], few, OF_EACH_KIND),
-        (leader.texts.get(point, champion.texts[point]), failing, OF_FAILURES),
-    ]
+    failing = [entry for entry in unused if runs[entry.id][-1].symptoms]
+    passing = [entry for entry in unused if not runs[entry.id][-1].symptoms]
+    choices = [(champion.texts[point], few, OF_EACH_KIND), (text, _in_turns(failing), OF_FAILURES)]
+    in_use = [*context.history.lineage(context.history.champion), *leader.edits]
+    if any(context.history.edits[id].hypothesis == OF_FAILURES for id in in_use):
+        choices[0] = (text, _in_turns(failing + passing), MORE)
     return [
         Proposal({point: _with_examples(outcomes, text, entries)}, hypothesis)
         for text, entries, hypothesis in choices

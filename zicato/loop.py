@@ -11,7 +11,7 @@ from zicato.proposing.asking import Asking
 from zicato.search.ending import Stop, leave_best, why_stopped
 from zicato.search.improving import Improving
 from zicato.search.pacing import FURTHER_SEARCH, Pacing
-from zicato.search.saving import Saving
+from zicato.search.saving import CuttingCost
 from zicato.search.search import Search
 from zicato.workspace.records import GateClosed
 
@@ -56,7 +56,7 @@ class Loop:
         return not champion_is_clean(self.outcomes) and not self.asking.complaint()
 
     async def _search(self, pacing: Pacing) -> Search:
-        kind = Saving if self.context.scoring.objective == "cost" else Improving
+        kind = CuttingCost if self.context.scoring.objective == "cost" else Improving
         search = kind(self.outcomes, self.asking, pacing)
         self.searches.append(search)
         await search.run(self.measured)

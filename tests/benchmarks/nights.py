@@ -33,7 +33,7 @@ def promoted_gains(seeds):
     def act(added, task, rng, _):
         return "solved" if rng.random() < (0.65 if added else 0.6) else "stuck"
 
-    gates = [scenarios.simulated(seed, act).gate(EDITED, 120) for seed in range(seeds)]
+    gates = [scenarios.simulated(seed, act).gate(EDITED, 120) for seed in seeds]
     return [gate.score_gain for gate in gates if gate.decision == "promoted"]
 
 
@@ -42,7 +42,7 @@ def main():
     print(f"false alarms: {sum(quiet)} in {len(quiet)} quiet nights", flush=True)
     falls = [alarms(seed, [1, 1, 0.6])[-1] for seed in range(50)]
     print(f"a fall from 100% to 60%: reported {sum(falls)} times in {len(falls)}", flush=True)
-    gains = promoted_gains(500)
+    gains = promoted_gains(range(500, 1500))
     covered = sum(gain.low <= 0.05 <= gain.high for gain in gains)
     mean = 100 * fmean(gain.value for gain in gains)
     print(f"a true 5 points reads {mean:.1f}; its interval covers it in {covered} of {len(gains)}")

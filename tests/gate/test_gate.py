@@ -65,6 +65,11 @@ def test_an_interval_covers_the_truth_among_the_gains_that_passed_a_test():
     assert np.median([one.value for one in shown]) == pytest.approx(0.8, abs=0.25)
 
 
+def test_the_interval_of_the_narrowest_pass_still_holds_what_was_measured():
+    shown = after_selection(Estimate(0.125, 0.005, 0.245), margin=0.004)
+    assert shown.low < 0 < 0.125 < shown.high
+
+
 def test_allotment_gives_each_entry_its_share_to_within_one():
     rng = np.random.default_rng(0)
     for _ in range(200):

@@ -20,7 +20,7 @@ _Z_95 = 1.96  # standard errors from the middle to each end of a 95% interval
 _T_STEPS = 20_001  # of the integral of Student's density
 _T_WIDTH = 12  # standard deviations, beyond which that density is nil
 _SHIFT_STEPS = 331  # 0.02 standard errors apart
-_LEAST_MARGIN = 0.01  # standard errors; at 0, a correction has no solution
+_LEAST_MARGIN = 0.1  # standard errors: passes and fails move a mean in steps of about twice this
 CLEAR_PASS = 2  # standard errors over a threshold, from where selection moves an estimate under 3%
 FARTHEST_SHIFT = 3.3  # standard errors: a correction stays within the plain 99.9% interval
 

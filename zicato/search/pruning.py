@@ -28,10 +28,10 @@ async def pruned(
     parts = [id for id in new if not is_example(context.champion, context.history.edits[id].edit)]
     if len(parts) < 2 or not lead.broken or len(lead.repaired) < LEAST_REPAIRED:
         return draft
-    tracing = _Tracing(outcomes, leader, draft)
-    broke = await tracing.causes(parts, lead.broken[:MOST_TRACED])
+    blame = _Blame(outcomes, leader, draft)
+    broke = await blame.causes(parts, lead.broken[:MOST_TRACED])
     suspects = list(broke)
-    repaired = await tracing.causes(suspects, await tracing.changed_by(suspects, lead.repaired))
+    repaired = await blame.causes(suspects, await blame.changed_by(suspects, lead.repaired))
     stands_for = len(lead.broken) / broke.total()  # broken entries, for each that was traced
     guilty = [id for id in suspects if stands_for * broke[id] > repaired[id]]
     if lead.mean <= 0 and not guilty:  # it would be dropped whole, so nothing is lost by trying
@@ -40,7 +40,7 @@ async def pruned(
         guilty = guilty[:1]
     if not guilty:
         return draft
-    without = tracing.without(guilty)
+    without = blame.without(guilty)
     changed = [*lead.broken, *lead.repaired]
     await outcomes.fill([without], changed)
     if outcomes.difference(without, draft, changed).mean <= 0:
@@ -50,7 +50,7 @@ async def pruned(
     return without
 
 
-class _Tracing:
+class _Blame:
     """Which parts of a draft make it differ from the leader."""
 
     def __init__(self, outcomes: Outcomes, leader: Candidate, draft: Candidate) -> None:

@@ -24,7 +24,7 @@ PRICING_RUNS = 6  # that tell whether a draft is cheaper at all
 SAMPLE_SHARE = 1 / 16  # of a round, for each draft; most runs must go to showing that it holds
 
 
-class Saving(Search):
+class CuttingCost(Search):
     async def run(self, measured: Callable[[], None]) -> None:
         training = self.context.partition.training
         size = max(LEAST_SAMPLE, int(SAMPLE_SHARE * self.pacing.whole))

@@ -15,7 +15,7 @@ LEAST_SAMPLE = 20  # runs on which a draft is judged
 
 
 class Search(ABC):
-    """`Improving` looks for a higher score, and `Saving` for a lower cost."""
+    """`Improving` looks for a higher score, and `CuttingCost` for a lower cost."""
 
     def __init__(self, outcomes: Outcomes, asking: Asking, pacing: Pacing) -> None:
         self.outcomes = outcomes

@@ -13,7 +13,7 @@ from zicato.experiment.outcomes import Outcomes
 from zicato.proposing.asking import Asking
 from zicato.proposing.examples import MORE, OF_EACH_KIND
 from zicato.search.racing import race, race_runs
-from zicato.workspace.records import LeaderChosen, ProposalStarted
+from zicato.workspace.records import LeaderChosen, ProposalStarted, Unproven
 
 EXAMPLES = "examples.jsonl"
 LABELS = ["cash", "card", "loan", "fees", "rate"]
@@ -176,3 +176,18 @@ def test_an_agent_that_looks_up_its_examples_keeps_getting_more_of_them():
     hypotheses = [record.hypothesis for record in bench.history.edits.values()]
     assert MORE in hypotheses and len(bench.champion[EXAMPLES].splitlines()) > 30
     assert OF_EACH_KIND not in hypotheses[hypotheses.index(MORE) :]
+
+
+def test_a_noisy_tie_that_measures_worse_is_not_called_better_than_a_proven_champion():
+    def act(added, task, rng, _):
+        return "solved" if rng.random() < (0.8 if added else 0.3) else "stuck"
+
+    def propose(request):
+        return adding(request, *(f"Follow habit {word} {request.seed}." for word in LABELS))
+
+    for seed in range(4):
+        bench = simulated(seed, act, propose, [entry(f"t{n}", f"Task {n}") for n in range(12)])
+        bench.evolve(200)
+        bench.evolve(100, proposals=1)
+        left = [one for one in bench.history.all(Unproven) if one.champion != "v0"]
+        assert bench.promoted and all(one.gain.value >= 0 for one in left if one.basis == "search")

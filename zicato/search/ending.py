@@ -32,8 +32,8 @@ def leave_best(search: Search) -> None:
         return
     generation = search.outcomes.candidates.generation(leader).name
     gates = [gate for gate in history.all(GateClosed) if gate.challenger == generation]
-    held_out = gates[-1].holdout_gain if gates else None
-    did_worse = isinstance(search, Improving) and held_out is not None and held_out.value < 0
+    measured = gates[-1].holdout_gain if gates else search.estimate()
+    did_worse = isinstance(search, Improving) and measured is not None and measured.value < 0
     if did_worse and history.champion != "v0":
         return  # a champion that was proven is the better bet
     figures: dict[str, object] = {"basis": "search", "gain": search.estimate()}

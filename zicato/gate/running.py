@@ -196,7 +196,7 @@ class Gate:
             name = opened.champion if side == "champion" else opened.challenger
             surface = self.context.backend.surface(name)
             entry = self.context.board.by_id[opened.pairs[pair]]
-            # The first placebo is the controls', so a repeated pair starts at the second.
+            # Spaces to add: none on a task's first pair, one for its control, more on repeats.
             number = 1 if side == "control" else opened.placebos.get(pair, -1) + 1
             yield Job(
                 entry=entry,

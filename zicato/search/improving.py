@@ -25,7 +25,7 @@ from zicato.workspace.records import SearchFinished
 HOPED = Forecast(gain=0.15, square=0.22)
 FIRST_STEP = 3  # passes over the sample: the champion's, and a race
 
-# These were set by hand, on tuning seeds of the field and the arena.
+# These were set by hand, on tuning seeds of tests/benchmarks/field and arena.
 LEAST_PASSES = 4  # over the training entries, that search must be able to pay for
 RELEASED_PASSES = 2
 AMPLE_ENTRIES = 100  # beyond these, more steps are worth more than more entries
@@ -49,7 +49,7 @@ class Improving(Search):
     async def run(self, measured: Callable[[], None]) -> None:
         if any(self.context.history.edits[id].alone for id in self.leader.edits):
             self._mixing = Mixing(self.outcomes, self.leader, self.pacing.left)
-        if self.leader.edits and self.pacing.is_gate_night(self.forecast()):
+        if self.leader.edits and self.pacing.gate_needs_round(self.forecast()):
             return
         await self._measure()
         measured()

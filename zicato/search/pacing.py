@@ -15,7 +15,7 @@ SMALL_STEADY_SHARE = 0.62  # proving a repair of one entry in seven takes 120 ru
 ENOUGH = 0.95  # of the power that any number of runs could give
 SURE = 0.99  # of that power: a gate is no larger than this needs, whatever is left
 SPARE = 0.01  # of the runs, kept for retries
-SEARCHED = 0.2  # of a round; one that spent less on search is a night for the gate
+SEARCHED = 0.2  # of a round; one that spent less on search gives the gate all the rest
 FURTHER_SEARCH = 3  # passes over the training entries, that the runs after a gate must buy for one
 FEWEST_PAIRS = 40  # where they can be paid for: a forecast from a few runs is often too hopeful
 LEAST_POWER = 0.15  # with less, the runs are better spent on learning for the next evolve
@@ -84,7 +84,7 @@ class Pacing:
             return left - kept
         return 0 if self.power(forecast, left) >= LEAST_POWER else left
 
-    def is_gate_night(self, forecast: Forecast) -> bool:
+    def gate_needs_round(self, forecast: Forecast) -> bool:
         """Whether a gate needs this whole round, and would likely succeed with it."""
         shared = self.power(forecast, self.gate_limit)
         return bool(self.alpha) and shared < WHOLE_ROUND_POWER <= self.power(forecast, self.left)

@@ -12,7 +12,7 @@ from zicato.search.racing import draft_results, race, race_runs
 from zicato.search.search import Search
 from zicato.surface.points import Point
 
-# These were set by hand, on tuning seeds of the field.
+# These were set by hand, on tuning seeds of tests/benchmarks/field.
 FIRST_DRAFTS = 3
 LATER_DRAFTS = 1  # more steps gained more than wider ones
 EXAMPLE_DRAFTS = 2

@@ -40,7 +40,7 @@ class CuttingCost(Search):
                 'scoring.json: "objective": "cost" needs a cost, and zicato sees none of the '
                 "agent's tokens or dollars; call session.record_usage in the harness"
             )
-        if self.leader.edits and self.pacing.is_gate_night(self.forecast()):
+        if self.leader.edits and self.pacing.gate_needs_round(self.forecast()):
             return
         flat = 0
         while runs and flat < FLAT_STEPS and self.room() >= len(self.sample):
